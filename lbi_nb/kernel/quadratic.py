@@ -36,7 +36,7 @@ class Feasible:
         total = np.clip(self.bound * (gradient < 0).sum(), n * (1 - self.eps), n * (1 + self.eps))
         return np.sort(gradient) @ (total - self.bound * np.arange(n)).clip(0, self.bound)
 
-# %% ../../nbs/12_quadratic.ipynb #c0d987b1
+# %% ../../nbs/12_quadratic.ipynb #e5f6c6f2
 def solve_quadratic(
     hessian_times: Callable[[np.ndarray], np.ndarray],
     gradient: np.ndarray,
@@ -48,7 +48,8 @@ def solve_quadratic(
     "Minimise a non-negative quadratic, given its `value` and `gradient` at all ones; and whether it met `tolerance`."
     x = np.ones_like(gradient)
     best, best_value, lower_bound = x, value, 0.0
-    recent, step = deque([value], maxlen=10), 1 / max(np.abs(gradient).max(), 1e-300)
+    recent, short_steps = deque([value], maxlen=10), deque[float](maxlen=3)
+    step = 1 / max(np.abs(gradient).max(), 1e-300)
     for _ in range(max_iter):
         lower_bound = max(lower_bound, value + feasible.lowest(gradient) - gradient @ x)
         if best_value - lower_bound <= tolerance(best_value):
@@ -61,7 +62,9 @@ def solve_quadratic(
         value += length * slope + length**2 * curvature / 2
         recent.append(value)
         if curvature > 0:
-            step = direction @ direction / curvature
+            long_step = direction @ direction / curvature
+            short_steps.append(curvature / np.square(change[direction != 0]).sum())
+            step = min(short_steps) if short_steps[-1] < long_step / 2 else long_step
         if value < best_value:
             best, best_value = x, value
     return best, False
