@@ -16,14 +16,16 @@ from torch.autograd import forward_ad
 from torch.func import functional_call
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-# %% ../../nbs/20_hypergradient.ipynb #fcc8cf9a
+# %% ../../nbs/20_hypergradient.ipynb #31392e2a
 Parameters = Mapping[str, Tensor]
 
 class Pass:
     "The losses of one batch as a function of the parameters; every call draws the same random numbers."
 
-    def __init__(self, model: nn.Module, xb: tuple, losses: Callable[[Any], Tensor]) -> None:
-        self.model, self.xb, self.losses = model, xb, losses
+    def __init__(
+        self, model: nn.Module, xb: tuple, losses: Callable[[Any], Tensor], precision: torch.dtype | None = None
+    ) -> None:
+        self.model, self.xb, self.losses, self.precision = model, xb, losses, precision
         self.device = next(model.parameters()).device
         self.random_states: list[tuple[Any, Tensor]] = []
 
@@ -42,8 +44,10 @@ class Pass:
 
     def __call__(self, parameters: Parameters | None = None, track_statistics: bool = False) -> Tensor:
         scratch = {} if track_statistics else {name: buffer.clone() for name, buffer in self.model.named_buffers()}
-        with self._same_randomness():
-            return self.losses(functional_call(self.model, {**scratch, **(parameters or {})}, self.xb))
+        replaced = {**scratch, **(parameters or {})}
+        with self._same_randomness(), torch.autocast(self.device.type, self.precision, self.precision is not None):
+            output = functional_call(self.model, replaced, self.xb) if replaced else self.model(*self.xb)
+        return self.losses(output)
 
 # %% ../../nbs/20_hypergradient.ipynb #af6e66da
 @torch.no_grad()

@@ -16,7 +16,7 @@ def scale_free(gradient: Tensor, counted: Tensor) -> Tensor:
     gradient = gradient / gradient.abs().max()  # so that the squares cannot underflow
     return (gradient / (gradient.square().sum() / counted.sum()).sqrt()).nan_to_num(0.0, 0.0, 0.0)
 
-# %% ../../nbs/21_variables.ipynb #8053e91b
+# %% ../../nbs/21_variables.ipynb #3b487591
 class IgnoringVariables(nn.Module):
     "The `values` of A or B; only those that are `free` are learned."
     values: Tensor
@@ -25,7 +25,8 @@ class IgnoringVariables(nn.Module):
     def __init__(self, values: Tensor, free: Tensor) -> None:
         super().__init__()
         self.register_buffer("values", values.float().clone())
-        self.register_buffer("free", free.clone())
+        self.register_buffer("free", free.clone(), persistent=False)
+        self.learned = bool(free.any())
 
     def step(self, rows: Tensor, gradient: Tensor, size: float) -> None:
         "Descend `gradient` at `rows`, and stay within [0, 1]."
