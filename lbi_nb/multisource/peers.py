@@ -39,14 +39,15 @@ class PeerSettings:
             if not getattr(self, name) >= 0:
                 raise InputError(f"{name} must be at least 0, not {getattr(self, name)}.")
 
-# %% ../../nbs/42_peers.ipynb #945796b9
+# %% ../../nbs/42_peers.ipynb #8d5447c2
 def row_weights(data: Sources, settings: PeerSettings) -> np.ndarray:
     "Alpha: the KMM weight of each row within its source, with a mean of 1; and 0 on the target."
     alpha, target = (data.source >= 0).astype(float), data.target
     for k in range(len(data) if target.shape[0] else 0):
         rows = data.source == k
         weights = kmm(data.X[rows], target, settings.kernel, B=settings.B, reg=settings.reg)
-        alpha[rows] = weights / weights.mean()
+        excess = weights / weights.mean() - 1
+        alpha[rows] = 1 + excess / (max(1, 3 * excess.std()) if settings.reg == "auto" else 1)
     return alpha
 
 def _spread(X: Any) -> float:

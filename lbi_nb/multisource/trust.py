@@ -54,7 +54,7 @@ def expected_worth(correlation: np.ndarray, evidence: np.ndarray, typical: float
     posterior = softmax(np.log(prior) - evidence[:, None] * miss**2 / 2, axis=1)
     return posterior @ np.interp(r, [-0.8, -0.3, 0.3, 0.8], [-1, 0, 0, 1])
 
-# %% ../../nbs/45_trust.ipynb #a624260d
+# %% ../../nbs/45_trust.ipynb #2a782454
 def trusted_labels(data: Sources, trust: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     "The label and the weight that each row trains with."
     row_trust = np.where(data.label >= 0, trust[data.source], 0)
@@ -82,7 +82,7 @@ def source_trust(data: Sources, base: Any, rounds: int = 2) -> np.ndarray:
         correlation, evidence = _agreements(_held_out_scores(data, base, trust), data)
         if not (say := trust.clip(min=0) * np.sqrt(evidence)).any():
             return np.ones(len(data))
-        typical = np.quantile(correlation, 0.6, weights=say, method="inverted_cdf")
+        typical = np.quantile(correlation, 0.7, weights=say, method="inverted_cdf")
         if typical < 0.1:  # the pool can tell nothing, so it can judge nobody
             return np.ones(len(data))
         trust = expected_worth(correlation, evidence, typical)
