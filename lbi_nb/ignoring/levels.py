@@ -6,7 +6,7 @@
 __all__ = ['trainable', 'make_twin', 'follow', 'gradient_of', 'add_gradient', 'overflowed', 'evaluating', 'snapshot', 'Levels',
            'Step']
 
-# %% ../../nbs/22_levels.ipynb #6a6a4e90
+# %% ../../nbs/22_levels.ipynb #8c8ef600
 import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,7 +18,7 @@ import torch
 from torch import Tensor, nn
 
 from ..data.batches import Batch
-from ..data.source import Feed, example_losses, linear_layers
+from ..data.source import example_losses, linear_layers
 from .hypergradient import Parameters, Pass, hypergradient, rates_for_a, rates_for_b
 from .variables import IgnoringVariables
 
@@ -84,7 +84,7 @@ def snapshot(parameters: Parameters) -> dict[str, Tensor]:
     "A copy of `parameters`."
     return dict(zip(parameters, torch._foreach_mul(list(parameters.values()), 1.0), strict=True))
 
-# %% ../../nbs/22_levels.ipynb #2cc37d34
+# %% ../../nbs/22_levels.ipynb #4ffec24a
 class Levels(nn.Module):
     "What Learning by Ignoring adds to a model: the twin, A and B. Either of A and B may be None, for off."
 
@@ -92,14 +92,19 @@ class Levels(nn.Module):
         super().__init__()
         self.twin, self.a, self.b = twin, a, b
         self.history: list[Tensor] = []  # the weights at the start, and after each epoch
+        self.judged, self.gamma = False, 1.0  # whether A and B have started from evidence; the gamma in use
 
-    def get_extra_state(self) -> list[Tensor]:
-        return self.history
+    def get_extra_state(self) -> tuple:
+        return self.history, self.judged, self.gamma
 
-    def set_extra_state(self, state: list[Tensor]) -> None:
-        self.history = state
+    def set_extra_state(self, state: tuple) -> None:
+        history, self.judged, self.gamma = state
+        self.history = [weights.cpu() for weights in history]
 
-# %% ../../nbs/22_levels.ipynb #1a50312a
+# %% ../../nbs/22_levels.ipynb #65763953
+def _offset_losses(loss_func: Any, yb: tuple, offset: Tensor | None, output: Any) -> Tensor:
+    return example_losses(loss_func, output if offset is None else output + offset, yb)
+
 @dataclass
 class _Trace:
     "What the upper level needs from a weighted source pass."
@@ -108,75 +113,75 @@ class _Trace:
     rates: dict[str, float]
     passes: list[tuple[Tensor, Pass, Tensor]]  # rows, the pass, its losses
 
-    def descend(self, guide_gradient: Parameters, size: float) -> None:
+    def descend(self, guide_gradient: Parameters, size: float, log_odds: bool) -> None:
         slopes = []
         for _, repeat, known in self.passes:
             estimate: dict[str, Any] = {"known": known, "epsilon": 0.03 if repeat.precision else 0.01}
             if repeat.precision == torch.bfloat16:
                 repeat.precision, estimate = None, {}
             slopes.append(hypergradient(repeat, self.before, guide_gradient, self.rates, **estimate))
-        self.variables.step(torch.cat([rows for rows, _, _ in self.passes]), torch.cat(slopes), size)
+        self.variables.step(torch.cat([rows for rows, _, _ in self.passes]), torch.cat(slopes), size, log_odds)
 
-# %% ../../nbs/22_levels.ipynb #c2a2a016
+# %% ../../nbs/22_levels.ipynb #5f54f590
 @dataclass
 class Step:
     "One three-level step of `model`, whose trainable parameters have the learning rates `lrs`."
     levels: Levels
     model: nn.Module
-    feed: Feed
     loss_func: Any
     lrs: dict[str, float]
-    encoder: set[str]
     learning: bool = True  # whether `upper_level` will follow
     precision: torch.dtype | None = None
     traces: list[_Trace] = field(default_factory=list)
 
-    def _train_on(self, model: nn.Module, batches: Sequence[Batch], weights: Tensor | None, factor: float) -> tuple:
-        "The gradient of `factor` times the mean weighted loss of `batches`, and the passes that gave it."
-        parameters, total, passes = trainable(model), {}, []
+    def _gradient(
+        self, model: nn.Module, batches: Sequence[Batch], weights: Tensor | None = None, offset: Tensor | None = None
+    ) -> tuple[dict[str, Tensor], list]:
+        "The gradient of the mean weighted loss of `batches`, and the passes that gave it."
+        parameters, passes = trainable(model), []
+        total: dict[str, Tensor] = {}
         for batch in batches:
-            repeat = Pass(model, batch.xb, partial(example_losses, self.loss_func, yb=batch.yb), self.precision)
+            repeat = Pass(model, batch.xb, partial(_offset_losses, self.loss_func, batch.yb, offset), self.precision)
             losses = repeat(track_statistics=model is not self.model or not model.training)
-            loss = (losses if weights is None else weights[batch.rows] * losses).mean() * (factor / len(batches))
+            loss = (losses if weights is None else weights[batch.rows] * losses).mean() / len(batches)
             gradient = gradient_of(loss, parameters, self.precision)
             total = {name: total[name] + part for name, part in gradient.items()} if total else gradient
             passes.append((batch.rows, repeat, losses.detach()))
         return total, passes
 
-    def _source_level(
-        self, model: nn.Module, batches: Sequence[Batch], variables: IgnoringVariables, factor: float, rates: dict
-    ) -> bool:
-        "Add the weighted source gradient to `model`; False if it overflowed."
-        parameters = trainable(model)
-        gradient, passes = self._train_on(model, batches, variables.values, factor)
-        add_gradient(parameters, gradient, 1.0)
+    def _train(self, model: nn.Module, variables: Any, factor: float, rates: dict, *data: Any) -> bool:
+        "Add `factor` times the weighted source gradient to `model`; False if it overflowed."
+        parameters, (batches, offset) = trainable(model), data
+        gradient, passes = self._gradient(model, batches, variables.values, offset)
+        add_gradient(parameters, gradient, factor)
+        if self.precision == torch.float16 and overflowed(parameters):
+            self.traces.clear()
+            return False
         if self.learning and variables.learned:
             self.traces.append(_Trace(variables, snapshot(parameters), rates, passes))
-        return self.precision != torch.float16 or not overflowed(parameters)
+        return True
 
-    def lower_levels(self, source: Sequence[Batch], twin_opt: Any, lam: float, gamma: float) -> bool:
-        "Step the twin, and complete the gradient of `model`; False if float16 overflowed."
-        twin, a, b, finite = self.levels.twin, self.levels.a, self.levels.b, True
-        encoder_lrs = {name: lr for name, lr in self.lrs.items() if name in self.encoder}
-        if twin is not None and a is not None and encoder_lrs:
-            if source and twin_opt is not None:
-                if finite := self._source_level(twin, source, a, 1.0, rates_for_a(encoder_lrs, lam)):
-                    twin_opt.step()
-                twin.zero_grad()
-            W, V = trainable(self.model), trainable(twin)
-            with torch.no_grad():
-                gap = torch._foreach_sub([W[name] for name in encoder_lrs], [V[name] for name in encoder_lrs])
-            add_gradient(W, dict(zip(encoder_lrs, gap, strict=True)), 2 * lam)
-        if b is not None and source and gamma:
-            shared = [self.feed.translate(batch) for batch in source]
-            finite &= self._source_level(self.model, shared, b, gamma, rates_for_b(self.lrs, gamma))
-        if not finite:
-            self.traces.clear()
+    def pretrain(self, source: Sequence[Batch], twin_opt: Any, encoder: set[str], lam: float) -> bool:
+        "Step the twin, and pull the parameters named in `encoder` toward it; False if float16 overflowed."
+        twin: Any = self.levels.twin
+        if not (lrs := {name: lr for name, lr in self.lrs.items() if name in encoder}):
+            return True
+        if finite := self._train(twin, self.levels.a, 1.0, rates_for_a(lrs, lam), source, None):
+            twin_opt.step()
+        twin.zero_grad()
+        W, V = trainable(self.model), trainable(twin)
+        with torch.no_grad():
+            gap = torch._foreach_sub([W[name] for name in lrs], [V[name] for name in lrs])
+        add_gradient(W, dict(zip(lrs, gap, strict=True)), 2 * lam)
         return finite
+
+    def finetune(self, source: Sequence[Batch], gamma: float, offset: Tensor | None = None) -> bool:
+        "Add the weighted source gradient to the model's, with `offset` on its output; False if float16 overflowed."
+        return self._train(self.model, self.levels.b, gamma, rates_for_b(self.lrs, gamma), source, offset)
 
     def upper_level(self, guide: Sequence[Batch], size: float) -> None:
         "Step A and B down the guide loss of the updated model."
         with evaluating(self.model):
-            guide_gradient, _ = self._train_on(self.model, guide, None, 1.0)
+            guide_gradient, _ = self._gradient(self.model, guide)
         for trace in self.traces:
-            trace.descend(guide_gradient, size)
+            trace.descend(guide_gradient, size, self.levels.judged)

@@ -16,7 +16,7 @@ def scale_free(gradient: Tensor, counted: Tensor) -> Tensor:
     gradient = gradient / gradient.abs().max()  # so that the squares cannot underflow
     return (gradient / (gradient.square().sum() / counted.sum()).sqrt()).nan_to_num(0.0, 0.0, 0.0)
 
-# %% ../../nbs/21_variables.ipynb #3b487591
+# %% ../../nbs/21_variables.ipynb #b22b643e
 class IgnoringVariables(nn.Module):
     "The `values` of A or B; only those that are `free` are learned."
     values: Tensor
@@ -28,10 +28,15 @@ class IgnoringVariables(nn.Module):
         self.register_buffer("free", free.clone(), persistent=False)
         self.learned = bool(free.any())
 
-    def step(self, rows: Tensor, gradient: Tensor, size: float) -> None:
-        "Descend `gradient` at `rows`, and stay within [0, 1]."
-        self.values.index_add_(0, rows, scale_free(gradient, self.free[rows]).float(), alpha=-size)
-        self.values[rows] = self.values[rows].clamp(0, 1)
+    def start_from(self, values: Tensor) -> None:
+        "Set the free variables to `values`."
+        self.values = torch.where(self.free, values.to(self.values), self.values)
+
+    def step(self, rows: Tensor, gradient: Tensor, size: float, log_odds: bool = False) -> None:
+        "Descend `gradient` at `rows`, in the values themselves or in their `log_odds`, and stay within [0, 1]."
+        old, change = self.values[rows], size * scale_free(gradient, self.free[rows]).float()
+        new = (old.logit() - change).sigmoid() if log_odds else (old - change).clamp(0, 1)
+        self.values[rows] = torch.where(change == 0, old, new)
 
 # %% ../../nbs/21_variables.ipynb #34a28380
 KEEP_FROM = 0.5
