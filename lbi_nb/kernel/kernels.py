@@ -6,7 +6,8 @@
 __all__ = ['Rows', 'BANDWIDTHS', 'BLOCK', 'as_rows', 'check_finite', 'stack_rows', 'matmul', 'squared_norms', 'squared_distances',
            'sample_rows', 'median_gamma', 'blocks', 'Gram', 'pooled_gram']
 
-# %% ../../nbs/10_kernels.ipynb #d30f3c16
+# %% ../../nbs/10_kernels.ipynb #71dd6d18
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -20,7 +21,7 @@ from torch import Tensor
 
 from ..data.storage import InputError
 
-# %% ../../nbs/10_kernels.ipynb #286d7735
+# %% ../../nbs/10_kernels.ipynb #756c4dd6
 Rows = Any  # a dense Tensor or a sparse.csr_array
 
 def as_rows(X: Any, name: str) -> Rows:
@@ -33,11 +34,11 @@ def as_rows(X: Any, name: str) -> Rows:
             raise InputError(f"{name} must be a matrix that is not empty; its shape is {list(X.shape)}.")
         return X.as_subclass(Tensor).to(torch.promote_types(X.dtype, torch.float32))
     try:
-        X = check_array(X, accept_sparse="csr", dtype=[np.float64, np.float32], order="C", force_writeable=True)
+        X = check_array(X, accept_sparse="csr", dtype=[np.float64, np.float32])
     except (TypeError, ValueError) as error:
         cause = str(error).splitlines()[0]
         raise InputError(f"{name} must be a matrix of finite numbers that is not empty: {cause}") from error
-    return sparse.csr_array(X, dtype=np.float64) if sparse.issparse(X) else torch.from_numpy(X)
+    return sparse.csr_array(X, dtype=np.float64) if sparse.issparse(X) else torch.from_numpy(X.copy())
 
 def check_finite(**samples: Any) -> None:
     "Refuse tensors with NaN or infinity. `as_rows` does not look, since looking would stall a GPU."
@@ -86,7 +87,7 @@ def median_gamma(rows: Rows, n_first: int) -> Tensor:
     distances = squared_distances(picked, picked)
     return (1 / distances.where(distances > 0, torch.nan).nanmedian()).nan_to_num(1.0)
 
-# %% ../../nbs/10_kernels.ipynb #0eca82f2
+# %% ../../nbs/10_kernels.ipynb #b0563492
 BANDWIDTHS = {"linear": (), "rbf": (1.0,), "multi": (0.25, 0.5, 1.0, 2.0, 4.0)}
 BLOCK = 512
 
@@ -114,7 +115,7 @@ class Gram:
     def against(self, other: "Gram") -> Tensor:
         "The RBF kernel between these rows and those of `other`."
         distances = squared_distances(self.rows, other.rows)
-        first, *rest = ((distances * -gamma).exp_() for gamma in self.gammas)
+        first, *rest = ((distances * (-gamma / math.log(2))).exp2_() for gamma in self.gammas)  # faster than exp
         return sum(rest, first) / len(self.gammas) if rest else first
 
     def upper_blocks(self) -> Iterator[tuple[slice, slice, Tensor]]:
@@ -128,11 +129,10 @@ class Gram:
         "w'Kw for each column w of `weights`, summed in double precision."
         if not self.gammas:
             return matmul(self.rows.T, weights).double().square().sum(0)
-        if isinstance(self.rows, Tensor):
-            weights = weights.to(self.rows)
-        total = weights.new_zeros(weights.shape[1], dtype=torch.float64)
+        w = weights.T.contiguous().to(self.diagonal())
+        total = w.new_zeros(len(w), dtype=torch.float64)
         for i, j, block in self.upper_blocks():
-            total = total + (1 if i == j else 2) * (weights[i] * (block @ weights[j])).double().sum(0)
+            total = total + (1 if i == j else 2) * ((w[:, i] @ block) * w[:, j]).double().sum(1)
         return total
 
 # %% ../../nbs/10_kernels.ipynb #6505dfbf
