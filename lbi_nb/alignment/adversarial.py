@@ -15,11 +15,11 @@ from torch.nn.functional import softplus
 
 from .base import AlignmentCallback, Encoded, with_gradient
 
-# %% ../../nbs/32_adversarial.ipynb #24fbe672
+# %% ../../nbs/32_adversarial.ipynb #a3148a3e
 class Discriminator(nn.Module):
     "A network of two hidden layers that learns to tell source rows from target rows."
 
-    def __init__(self, n_in: int, width: int, device: torch.device, lr: float = 1e-3) -> None:
+    def __init__(self, n_in: int, width: int, lr: float, device: torch.device) -> None:
         super().__init__()
         layers = nn.Linear(n_in, width), nn.ReLU(), nn.Linear(width, width), nn.ReLU(), nn.Linear(width, 1)
         self.net = nn.Sequential(*layers).to(device)
@@ -38,13 +38,13 @@ class Discriminator(nn.Module):
         assert rows.grad is not None
         return rows.grad
 
-# %% ../../nbs/32_adversarial.ipynb #7c1740a8
+# %% ../../nbs/32_adversarial.ipynb #8031dc1c
 class DANN(AlignmentCallback):
-    "Domain-Adversarial Neural Network (Ganin et al., 2016); `width` is that of the discriminator's hidden layers."
+    "Domain-Adversarial Neural Network (Ganin et al., 2016); `width` and `lr` are the discriminator's."
 
-    def __init__(self, source_dl: Any, *args: Any, width: int = 1024, **options: Any) -> None:
+    def __init__(self, source_dl: Any, *args: Any, width: int = 1024, lr: float = 1e-3, **options: Any) -> None:
         super().__init__(source_dl, *args, **options)
-        self.hidden_width = width
+        self.opponent = width, lr
 
     def shown(self, batch: Encoded) -> Tensor:
         "What the discriminator sees of `batch`."
@@ -53,7 +53,7 @@ class DANN(AlignmentCallback):
     def alignment_loss(self, source: Encoded, target: Encoded) -> Tensor:
         rows = torch.cat([self.shown(source), self.shown(target)])
         if self.train_iter == 0:  # each fit starts a new game, so `lr_find` leaves no trace
-            self.discriminator = Discriminator(rows.shape[1], self.hidden_width, rows.device)
+            self.discriminator = Discriminator(rows.shape[1], *self.opponent, rows.device)
         gradient = self.discriminator.step(rows, len(source.features))
         return with_gradient(rows, -math.tanh(5 * self.pct_train) * gradient)
 
