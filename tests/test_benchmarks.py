@@ -4,7 +4,6 @@ import gzip
 import hashlib
 import io
 import os
-import shutil
 import tarfile
 import threading
 import zipfile
@@ -113,7 +112,7 @@ def test_the_real_office_sets():
 
 @needs_data
 def test_the_real_list_files(tmp_path):
-    shutil.copytree(Path(DATA, "formats/imageclef"), tmp_path, dirs_exist_ok=True, copy_function=shutil.copyfile)
+    (tmp_path / "list").symlink_to(Path(DATA, "formats/imageclef/list").absolute())
     lists = [*tmp_path.glob("list/*.txt"), *Path(DATA, "formats/office_home/image_list").iterdir()]
     listed = pd.concat([pd.read_csv(path, sep=" ", names=["item", "id"]) for path in lists], ignore_index=True)
     listed["item"] = [str(tmp_path / item.lstrip("/")) for item in listed.item]
