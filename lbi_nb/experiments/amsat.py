@@ -22,7 +22,7 @@ from ..multisource.baselines import Pooling
 from ..multisource.peerpool import PeerPool
 from ..multisource.sampling import STRATEGIES
 
-# %% ../../nbs/68_amsat.ipynb #ec6997af
+# %% ../../nbs/68_amsat.ipynb #89b7ffc8
 STARTS = {"cold": (0.0,), "warm": (0.005, 0.01, 0.02, 0.05)}
 STEP, STEPS = 80, 5
 
@@ -59,6 +59,6 @@ def reproduce_amsat(
     data: Path, out: Path, executor: Executor | None = None, budget: float | None = None
 ) -> pd.DataFrame:
     "Run what `out` lacks of Figures 2 and 3; summarise the accuracy when the budget is spent."
-    cells = grid(seed=range(10), task="reviews/kitchen", start=list(STARTS), strategy=list(STRATEGIES))
+    cells = grid(seed=range(5), task="reviews/kitchen", start=list(STARTS), strategy=list(STRATEGIES))
     curves = amsat_curves(grid_runner(out, executor, budget)("amsat", amsat_cell, cells, data=data))
     return mean_and_spread(curves[curves.questions == STEP * STEPS], ["start", "method", "strategy"]).reset_index()

@@ -6,7 +6,7 @@
 __all__ = ['RIVALS', 'VARIANTS', 'METHODS', 'SVMS', 'Tuned', 'CONDITIONS', 'percent', 'tuning_cell', 'best_svms',
            'comparison_cell', 'mu_cell', 'reproduce_multisource']
 
-# %% ../../nbs/67a_multisource.ipynb #29b9c4d8
+# %% ../../nbs/67a_multisource.ipynb #85330e6a
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from functools import partial
@@ -111,7 +111,7 @@ def mu_cell(task: str, seed: int, data: Path, tuned: Tuned) -> dict[str, Any]:
         accuracy[f"{mu:.1f}"] = percent(model, split)
     return {"accuracy": accuracy}
 
-# %% ../../nbs/67a_multisource.ipynb #5c0fbef8
+# %% ../../nbs/67a_multisource.ipynb #41782580
 def reproduce_multisource(
     data: Path, out: Path, executor: Executor | None = None, budget: float | None = None
 ) -> pd.DataFrame:
@@ -123,12 +123,12 @@ def reproduce_multisource(
     context = {"data": data, "tuned": best_svms(tuning)}
     cells = [
         *grid(condition=["diverse", "spoiled"], task=SLIDE_TASKS, seed=range(10)),
-        *grid(condition=["10%", "50%"], task=SLIDE_TASKS, seed=range(5)),
+        *grid(condition=["10%", "50%"], task=SLIDE_TASKS, seed=range(3)),
         *grid(condition="10%", task=IMAGE_TASKS, seed=range(5)),
     ]
     tables = by_method(run("multisource", comparison_cell, cells, **context))
-    growing = grid(condition="growing", task="reviews/dvd", n_sources=[1, 3, 6, 9, 13], seed=range(5))
+    growing = grid(condition="growing", task="reviews/dvd", n_sources=[1, 3, 6, 13], seed=range(3))
     run("multisource_growing", comparison_cell, growing, **context)
-    run("multisource_mu", mu_cell, grid(task=["spam/user7", "reviews/dvd", "reviews/toys"], seed=range(5)), **context)
+    run("multisource_mu", mu_cell, grid(task=["spam/user7", "reviews/dvd"], seed=range(5)), **context)
     tables["dataset"] = [task.split("/")[0] for task in tables.task]
     return mean_and_spread(tables, ["condition", "dataset", "method"]).reset_index()

@@ -24,7 +24,7 @@ from ..data.synthetic import flip_labels, gaussian_sources, keep_labels
 from ..data.text import Collection, load_reviews, load_spam, tfidf
 from .runner import run_grid
 
-# %% ../../nbs/67_tasks.ipynb #37284d87
+# %% ../../nbs/67_tasks.ipynb #9a67eae1
 SLIDE_TASKS = [
     *("synthetic/case1", "synthetic/case2", "spam/user7", "spam/user8", "spam/user3"),
     *("reviews/electronics", "reviews/toys", "reviews/music", "reviews/apparel", "reviews/dvd"),
@@ -48,7 +48,8 @@ def _dataset(name: str, data: Path) -> Collection:
     if name == "office31":
         return _office31(data)
     if name == "spam":
-        return load_spam(data / "spam")
+        spam = load_spam(data / "spam")
+        return Collection(spam.X.sign(), spam.y, spam.domain)
     reviews = load_reviews(data / "sentiment")
     short_names = np.char.partition(reviews.domain, "_")[:, 0]  # toys_games is the slides' toys
     return Collection(reviews.X, reviews.y, short_names)

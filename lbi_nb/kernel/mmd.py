@@ -39,7 +39,7 @@ def mmd(X: Any, Y: Any, kernel: str = "rbf", gamma: float | None = None, unbiase
     check_finite(X=X, Y=Y)
     return squared_mmd(X, Y, kernel, gamma, unbiased).clamp(min=0).sqrt().item()
 
-# %% ../../nbs/11_mmd.ipynb #39cf4a65
+# %% ../../nbs/11_mmd.ipynb #4c202ee4
 class MMDTest(NamedTuple):
     "The MMD of two samples, and the chance of one as large if they shared a distribution."
     mmd: float
@@ -57,7 +57,7 @@ def mmd_test(
     w, rng = _mean_weights(n, len(gram) - n)[:, 2:], np.random.default_rng(seed)
     observed, as_large = gram.quadratic(w).item(), 0
     rounding = 8 * torch.finfo(gram.diagonal().dtype).eps * gram.diagonal().mean().item() / len(gram)
-    at_once = max(1, 2**24 // max(gram.rows.shape))  # bounds the memory
+    at_once = max(1, 2**24 // (len(gram) if gram.gammas else max(gram.rows.shape)))  # bounds the memory
     for start in range(0, permutations, at_once):
         shuffled = rng.permuted(np.tile(w.numpy(), min(at_once, permutations - start)), axis=0)
         as_large += int((gram.quadratic(torch.from_numpy(shuffled)) >= observed - rounding).sum())

@@ -36,7 +36,23 @@ class Feasible:
         total = np.clip(self.bound * (gradient < 0).sum(), n * (1 - self.eps), n * (1 + self.eps))
         return np.sort(gradient) @ (total - self.bound * np.arange(n)).clip(0, self.bound)
 
-# %% ../../nbs/12_quadratic.ipynb #e5f6c6f2
+# %% ../../nbs/12_quadratic.ipynb #95691c53
+def _direction(x: np.ndarray, gradient: np.ndarray, u: np.ndarray, step: float, feasible: Feasible) -> np.ndarray:
+    def move(t: float) -> np.ndarray:
+        return feasible.nearest(x - step * (gradient + t * u)) - x
+
+    plain = move(0)
+    if not (far := 2 * u @ plain) or (u @ move(far) - far) * far >= 0:
+        return plain
+    return move(brentq(lambda t: u @ move(t) - t, 0, far, xtol=1e-300, rtol=1e-12, disp=False))
+
+def _stiff_direction(hessian_times: Callable[[np.ndarray], np.ndarray], n: int, feasible: Feasible) -> np.ndarray:
+    "u; or zeros when the mean is fixed, since no step then goes that way."
+    if feasible.eps > 0 and (column := hessian_times(np.ones(n))).sum() > 0:
+        return column / np.sqrt(column.sum())
+    return np.zeros(n)
+
+# %% ../../nbs/12_quadratic.ipynb #7a0bb214
 def solve_quadratic(
     hessian_times: Callable[[np.ndarray], np.ndarray],
     gradient: np.ndarray,
@@ -46,7 +62,7 @@ def solve_quadratic(
     max_iter: int,
 ) -> tuple[np.ndarray, bool]:
     "Minimise a non-negative quadratic, given its `value` and `gradient` at all ones; and whether it met `tolerance`."
-    x = np.ones_like(gradient)
+    x, u = np.ones_like(gradient), _stiff_direction(hessian_times, len(gradient), feasible)
     best, best_value, lower_bound = x, value, 0.0
     recent, short_steps = deque([value], maxlen=10), deque[float](maxlen=3)
     step = 1 / max(np.abs(gradient).max(), 1e-300)
@@ -54,17 +70,19 @@ def solve_quadratic(
         lower_bound = max(lower_bound, value + feasible.lowest(gradient) - gradient @ x)
         if best_value - lower_bound <= tolerance(best_value):
             return best, True
-        direction = feasible.nearest(x - step * gradient) - x
-        change = hessian_times(direction)
-        slope, curvature = gradient @ direction, direction @ change
-        length = 1.0 if value + slope + curvature / 2 < max(recent) or curvature <= 0 else -slope / curvature
-        x, gradient = x + length * direction, gradient + length * change
+        d = _direction(x, gradient, u, step, feasible)
+        change = hessian_times(d)
+        slope, curvature = gradient @ d, d @ change
+        whole = value + slope + curvature / 2 < max(recent) or curvature <= 0
+        length = 1.0 if whole else np.clip(-slope / curvature, 0, 1)
+        x, gradient = x + length * d, gradient + length * change
         value += length * slope + length**2 * curvature / 2
         recent.append(value)
-        if curvature > 0:
-            long_step = direction @ direction / curvature
-            short_steps.append(curvature / np.square(change[direction != 0]).sum())
-            step = min(short_steps) if short_steps[-1] < long_step / 2 else long_step
         if value < best_value:
             best, best_value = x, value
+        rest = change - u * (u @ d)
+        if (bend := d @ rest) > 1e-6 * abs(curvature):
+            long_step = d @ d / bend
+            short_steps.append(bend / np.square(rest[d != 0]).sum())
+            step = min(short_steps) if short_steps[-1] < long_step / 2 else long_step
     return best, False

@@ -5,13 +5,14 @@
 # %% auto #0
 __all__ = ['base_classifier', 'fit_classifier', 'class_scores', 'confidence', 'MultiSourceClassifier']
 
-# %% ../../nbs/41_classifiers.ipynb #fe2e3f82
+# %% ../../nbs/41_classifiers.ipynb #2faa2cd5
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy.special import logit, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
+from sklearn.linear_model import LogisticRegression
 from sklearn.svm import LinearSVC
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
@@ -35,16 +36,19 @@ def fit_classifier(base: Any, X: Any, label: np.ndarray, weight: np.ndarray) -> 
         return None
     return clone(base).fit(X[rows], label[rows], sample_weight=weight[rows])
 
-# %% ../../nbs/41_classifiers.ipynb #444daf83
+# %% ../../nbs/41_classifiers.ipynb #0ab1b382
 def class_scores(model: Any, X: Any, n_classes: int) -> np.ndarray:
     "A score for each row and class; all 0 from a classifier that abstains."
     if model is None:
         return np.zeros((X.shape[0], n_classes))
-    if hasattr(model, "decision_function"):
-        seen = model.decision_function(X)
-        seen = np.column_stack([-seen, seen]) if seen.ndim == 1 else seen
+    if type(model) in (LinearSVC, LogisticRegression):  # on one row, checking it again would be most of the time
+        seen = X @ model.coef_.T + model.intercept_
+    elif hasattr(model, "decision_function"):
+        seen = model.decision_function(X).reshape(X.shape[0], -1)
     else:
         seen = logit(model.predict_proba(X).clip(0.02, 0.98))
+    if seen.shape[1] == 1:
+        seen = np.hstack([-seen, seen])
     if seen.shape[1] == n_classes:
         return seen
     scores = np.tile(seen.min(axis=1, keepdims=True).clip(max=-1), n_classes)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['surest', 'PeerPool']
 
-# %% ../../nbs/46_peerpool.ipynb #4bacb105
+# %% ../../nbs/46_peerpool.ipynb #c75b534c
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ import pandas as pd
 from ..data.storage import InputError
 from .classifiers import MultiSourceClassifier, class_scores, confidence, fit_classifier
 from .sources import Sources
-from .trust import source_trust, trusted_labels
+from .trust import held_out_accuracy, source_trust, trusted_labels
 from .words import word_features
 
 # %% ../../nbs/46_peerpool.ipynb #02211c01
@@ -24,7 +24,7 @@ def surest(scores: np.ndarray, share: float) -> np.ndarray:
     rank = pd.Series(confidence(scores)).groupby(predicted).rank(method="first", ascending=False, pct=True)
     return np.where(rank <= share, predicted, -1)
 
-# %% ../../nbs/46_peerpool.ipynb #9c36fdd5
+# %% ../../nbs/46_peerpool.ipynb #0c09c904
 class PeerPool(MultiSourceClassifier):
     "One self-trained classifier on the trusted sources. `trust_` follows `sources_`; `suspects_` names the bad ones."
 
@@ -34,7 +34,7 @@ class PeerPool(MultiSourceClassifier):
         estimator: Any = None,
         *,
         enrich: bool = True,  # Whether to build word features from wide sparse rows
-        self_training: tuple[float, ...] = (0.3, 0.5, 0.7),  # The share of the target labelled in each round
+        self_training: tuple[float, ...] = (0.3, 0.5, 0.7, 0.9),  # The share of the target labelled in each round
     ) -> None:
         super().__init__(target, estimator)
         self.enrich, self.self_training = enrich, self_training
@@ -56,7 +56,8 @@ class PeerPool(MultiSourceClassifier):
         X, label, weight, in_target = self._features(data.X[used]), label[used], weight[used], data.source[used] == -1
         weight[in_target] = min(1, X.shape[1] / len(data.labelled))
         self.estimator_ = fit_classifier(base, X, label, weight)
-        for share in self.self_training if in_target.any() else ():
+        accuracy = held_out_accuracy(data, base, self.trust_) if in_target.any() and self.self_training else 0
+        for share in (share for share in self.self_training if share < accuracy):
             label[in_target] = surest(class_scores(self.estimator_, X[in_target], len(data.classes)), share)
             self.estimator_ = fit_classifier(base, X, label, weight)
 

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['PeerSettings', 'row_weights', 'proximity', 'relation', 'importance', 'peer_vote', 'source_scores', 'Committee']
 
-# %% ../../nbs/42_peers.ipynb #1b97c6c1
+# %% ../../nbs/42_peers.ipynb #df95fd98
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -85,7 +86,7 @@ def source_scores(models: list[Any], X: Any, n_classes: int) -> np.ndarray:
     "The scores of every source's classifier, of shape (sources, rows, classes)."
     return np.stack([class_scores(model, X, n_classes) for model in models])
 
-# %% ../../nbs/42_peers.ipynb #99cd8182
+# %% ../../nbs/42_peers.ipynb #1d45ba33
 class Committee:
     "One classifier for each source, trained on its labelled rows with weights `alpha`."
 
@@ -113,9 +114,10 @@ class Committee:
     def verdicts(self) -> np.ndarray:
         "The class that each source's classifier gives each labelled row; -1 where it abstains."
         labelled = self.data.labelled
+        features = cache(lambda rows: self.data.X[np.frombuffer(rows, labelled.dtype)])  # most lack the same rows
         for model, verdicts in zip(self.models(), self._verdicts, strict=True):
             if model is not None and len(new := labelled[verdicts[labelled] < 0]):
-                verdicts[new] = class_scores(model, self.data.X[new], len(self.data.classes)).argmax(axis=1)
+                verdicts[new] = class_scores(model, features(new.tobytes()), len(self.data.classes)).argmax(axis=1)
         return self._verdicts[:, labelled]
 
     def relation(self, beta1: float) -> np.ndarray:
