@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Batch', 'RowLoader', 'batch_size', 'plan_batches', 'label_vocab', 'row_targets', 'item_table', 'through_learner']
 
-# %% ../../nbs/07_batches.ipynb #932c9fdc
+# %% ../../nbs/07_batches.ipynb #79a9635c
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,7 +17,7 @@ import torch
 from fastai.data.core import DataLoaders, Datasets, TfmdDL
 from fastai.data.load import DataLoader
 from fastai.data.transforms import Categorize, ColReader
-from fastai.torch_core import apply, to_device
+from fastai.torch_core import to_device
 from fastai.vision.core import PILImage
 from torch import Tensor
 from torch.utils import data as torch_data
@@ -56,7 +56,7 @@ def _with_augmentation(dl: Any, augment: bool) -> Any:
             pipeline.split_idx = 0 if augment else 1
     return dl
 
-# %% ../../nbs/07_batches.ipynb #83a1244c
+# %% ../../nbs/07_batches.ipynb #4d9e8e74
 class RowLoader:
     "The batches of a fastai or PyTorch loader `dl` for the rows in each of `plan`."
 
@@ -74,13 +74,14 @@ class RowLoader:
         workers = getattr(self.dl, "fake_l", self.dl).num_workers
         options: dict[str, Any] = {"sampler": self.plan, "num_workers": workers, "collate_fn": _unchanged}
         for rows, batch in torch_data.DataLoader(fetcher, batch_size=None, **options):
-            batch = to_device(tuple(batch), self.device)
-            yield rows, self.dl.after_batch(batch) if isinstance(self.dl, DataLoader) else batch
+            if isinstance(self.dl, DataLoader):  # a table is not yet tensors, and passes through `to_device` as it is
+                batch = self.dl.after_batch(to_device(batch, self.device))
+            yield rows, to_device(tuple(batch), self.device)
 
     def batches(self, n_inputs: int) -> Iterator[Batch]:
         "Each batch with its rows; fastai's tensor subclasses are stripped, as they break some of torch's losses."
         for rows, batch in self._with_rows():
-            plain = apply(lambda part: part.as_subclass(Tensor) if isinstance(part, Tensor) else part, list(batch))
+            plain = [part.as_subclass(Tensor) if isinstance(part, Tensor) else part for part in batch]
             yield Batch(torch.as_tensor(rows, device=self.device), tuple(plain[:n_inputs]), tuple(plain[n_inputs:]))
 
 # %% ../../nbs/07_batches.ipynb #749eac11

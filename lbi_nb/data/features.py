@@ -83,10 +83,10 @@ def _fill_cache(cache: sqlite3.Connection, recipe: str, files: dict[bytes, str],
                 cache.executemany("INSERT OR IGNORE INTO features VALUES (?, ?, ?)", rows)
             bar.update(len(paths))
 
-# %% ../../nbs/05_features.ipynb #d3ac0b09
+# %% ../../nbs/05_features.ipynb #c05352bb
 def embed(domain: Domain, arch: str = DEFAULT_ARCH, size: int = DEFAULT_SIZE) -> Domain:
     "`domain` with the backbone's features as its `x`; a domain that has an `x` already is returned as it is."
-    if domain.x is not None:
+    if domain.x is not None or not len(domain):
         return domain
     recipe, digests = f"{arch}@{size}", domain.digests.tolist()
     with closing(_open_cache()) as cache:

@@ -6,12 +6,13 @@
 __all__ = ['NOISE_RATES', 'THRESHOLD_QUANTILES', 'GAMMAS', 'Pool', 'make_pool', 'chance_sound', 'share_with_neighbours',
            'target_agreement', 'peer_agreement', 'soundness', 'choose_gamma']
 
-# %% ../../nbs/25_evidence.ipynb #be2d74f6
+# %% ../../nbs/25_evidence.ipynb #73aa3e48
+import math
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize, one_hot
+from torch.nn.functional import normalize, one_hot, pad
 
 from lbi_nb.ignoring.probe import (
     SHARPNESS,
@@ -64,27 +65,35 @@ def make_pool(source_x: Tensor, source_y: Tensor, sources: Tensor, target_x: Ten
     pool.x = kernel_features(x, x[torch.multinomial(evenly, count, generator=torch.Generator().manual_seed(0))])
     return pool
 
-# %% ../../nbs/25_evidence.ipynb #8f692c61
+# %% ../../nbs/25_evidence.ipynb #48e28fc1
 NOISE_RATES = torch.tensor([0.003, 0.01, 0.03, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.75, 0.9, 0.97])
 THRESHOLD_QUANTILES = torch.tensor([0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 0.95])
 
-def chance_sound(scores: Tensor, labels: Tensor, sharpness: Tensor = SHARPNESS, off_domain: bool = True) -> Tensor:
-    "The probability that each label is right, under the noise model that explains `labels` best."
-    scores, n_classes = standardise(scores), scores.shape[1]
-    thresholds = torch.tensor([-torch.inf])
-    if off_domain:
-        thresholds = torch.cat([thresholds, scores.amax(1).quantile(THRESHOLD_QUANTILES)])
-    own = sharpness[:, None] * scores.gather(1, labels[:, None]).T  # sharpness x row
-    unknown = thresholds[:, None, None] * sharpness[:, None]  # threshold x sharpness x 1
+def _class_chances(scores: Tensor, labels: Tensor, sharpness: Tensor, thresholds: Tensor) -> tuple[Tensor, Tensor]:
+    "For each pair of threshold and sharpness, each row's chance of showing its label's class, and no class."
+    own = sharpness[:, None] * scores.gather(1, labels[:, None]).T
+    unknown = thresholds[:, None, None] * sharpness[:, None]
     total = torch.logaddexp(torch.stack([(s * scores).logsumexp(1) for s in sharpness]), unknown)
-    right = (own - total).exp().flatten(0, 1)  # model x row
-    unspoiled = right + (unknown - total).exp().flatten(0, 1) / n_classes
+    return (own - total).exp().flatten(0, 1), (unknown - total).exp().flatten(0, 1)
 
-    fits = torch.stack([((1 - rate) * unspoiled + rate / n_classes).log().sum(1) for rate in NOISE_RATES])
+def chance_sound(scores: Tensor, labels: Tensor, sharpness: Tensor = SHARPNESS, usual: Tensor | None = None) -> Tensor:
+    "The probability that each label is right. Rows can show no class only if the target's `usual` scores are given."
+    n, n_classes = scores.shape
+    thresholds = torch.tensor([-torch.inf])
+    scores = standardise(scores if usual is None else torch.cat([scores, usual]), rows=slice(n))
+    if usual is not None:
+        thresholds = torch.cat([thresholds, scores[:n].amax(1).quantile(THRESHOLD_QUANTILES)])
+    right, no_class = _class_chances(scores, pad(labels, (0, len(scores) - n)), sharpness, thresholds)
+    unspoiled = right[:, :n] + no_class[:, :n] / n_classes
+    fits = torch.stack([((1 - rate) * unspoiled + rate / n_classes).log().mean(1) for rate in NOISE_RATES])
+    if usual is not None:
+        excess = (no_class[:, :n].mean(1) - no_class[:, n:].mean(1)).clamp(min=0)
+        fits += excess * (fits.max() + math.log(n_classes)).clamp(min=0)
+
     best_rate, model = divmod(int(fits.argmax()), fits.shape[1])
     rate = NOISE_RATES[best_rate]
     seen = (1 - rate) * unspoiled[model] + rate / n_classes
-    return (right[model] * (1 - rate + rate / n_classes) / seen).clamp(0, 1)
+    return (right[model, :n] * (1 - rate + rate / n_classes) / seen).clamp(0, 1)
 
 # %% ../../nbs/25_evidence.ipynb #04141ec4
 def share_with_neighbours(scores: Tensor, x: Tensor, labels: Tensor) -> Tensor:
@@ -100,7 +109,7 @@ def share_with_neighbours(scores: Tensor, x: Tensor, labels: Tensor) -> Tensor:
         shared[rows] = values
     return shared
 
-# %% ../../nbs/25_evidence.ipynb #bc0555ee
+# %% ../../nbs/25_evidence.ipynb #ab9d636d
 def target_agreement(pool: Pool) -> Tensor | None:
     "For each row, how far the target vouches for its label; None if the features cannot tell its classes apart."
     targets = class_targets(pool.labels.clamp(max=pool.n_shared - 1), pool.n_shared)
@@ -114,10 +123,10 @@ def target_agreement(pool: Pool) -> Tensor | None:
         local = share_with_neighbours(scores[rows], pool.x[rows], labels)
         best, present = local.amax(0), torch.bincount(labels, minlength=pool.n_shared) > 0
         local -= 0.5 * torch.where(present, best, best[present].mean())
-        agreement[rows] = chance_sound(local, labels, sharpness, off_domain=False) ** 2
+        agreement[rows] = chance_sound(local, labels, sharpness) ** 2
     return agreement
 
-# %% ../../nbs/25_evidence.ipynb #52f644c4
+# %% ../../nbs/25_evidence.ipynb #102aa96f
 def peer_agreement(pool: Pool, trust: Tensor) -> Tensor | None:
     "For each row, how far the other rows, weighted by `trust`, bear out its label; None if they cannot tell."
     counts = torch.bincount(pool.labels)
@@ -128,7 +137,7 @@ def peer_agreement(pool: Pool, trust: Tensor) -> Tensor | None:
         if first and not any(beats_chance(scores[rows], pool.labels[rows]) for rows in (pool.target, ~pool.target)):
             return None
         for rows in pool.each_source(~pool.target):
-            agreement[rows] = chance_sound(scores[rows], pool.labels[rows])
+            agreement[rows] = chance_sound(scores[rows], pool.labels[rows], usual=scores[pool.target])
     return agreement
 
 def soundness(pool: Pool) -> tuple[Tensor, Tensor] | None:

@@ -50,7 +50,7 @@ class Reader:
         output = self(feed, np.arange(1))[1]
         return output.shape[1] if isinstance(output, Tensor) and output.ndim == 2 and output.shape[1] > 1 else None
 
-# %% ../../nbs/26_judging.ipynb #e31dc9ad
+# %% ../../nbs/26_judging.ipynb #7009177e
 @dataclass
 class Verdict:
     "Starting values for A and B (None if the features tell nothing yet), and a gamma."
@@ -65,19 +65,22 @@ def _target_sample(read: Reader, feeds: Sequence[Feed], limit: int) -> tuple[Ten
 
 def judge(read: Reader, source: Feed, targets: Sequence[Feed], n_classes: int, pinned: Tensor) -> Verdict:
     "Judge each row of `source` whose weight in `pinned` is NaN, by the labelled data in `targets`."
-    size = max(4096, 20 * n_classes)
+    active, size = torch.nonzero(pinned != 0)[:, 0], max(4096, 20 * n_classes)
+    if not len(active):
+        return Verdict(None, None, 1.0)
     target = _target_sample(read, targets, size)
     labels = torch.where(source.shared, source.learner_targets, n_classes + source.targets).long()
     origins = torch.from_numpy(pd.factorize(source.table.source)[0])
-    a, b, judged, gamma = torch.ones(len(labels)), torch.ones(len(labels)), False, None
-    for rows in torch.randperm(len(labels)).tensor_split(math.ceil(len(labels) / size)):
+    a, b, judged, gamma = torch.ones(len(labels)), torch.ones(len(labels)), False, 0.0
+    for rows in active[torch.randperm(len(active))].tensor_split(math.ceil(len(active) / size)):
+        free = pinned[rows].isnan()
+        if gamma and not free.any():
+            continue
         pool = make_pool(read(source, rows.numpy())[0], labels[rows], origins[rows], *target)
-        if pinned[rows].isnan().any() and (found := soundness(pool)):
+        if free.any() and (found := soundness(pool)):
             (a[rows], b[rows]), judged = found, True
-        gamma = gamma or choose_gamma(pool, torch.where(pinned[rows].isnan(), b[rows], pinned[rows]))
-        if not pinned.isnan().any():
-            break
-    return Verdict(a if judged else None, b if judged else None, gamma or 1.0)
+        gamma = gamma or choose_gamma(pool, torch.where(free, b[rows], pinned[rows]))
+    return Verdict(a if judged else None, b if judged else None, gamma * len(labels) / len(active))
 
 # %% ../../nbs/26_judging.ipynb #09db8258
 def class_offset(source_labels: Tensor, weights: Tensor, target_labels: Tensor, n_classes: int) -> Tensor:

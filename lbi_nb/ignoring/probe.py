@@ -51,13 +51,13 @@ def left_out_scores(x: Tensor, y: Tensor, weights: Tensor, penalty: float = 1.0,
     scores[own] = (scores[own] - leverage * y[rows][own]) / (1 - leverage)
     return scores
 
-# %% ../../nbs/24_probe.ipynb #f99f84a9
+# %% ../../nbs/24_probe.ipynb #6ea8a67c
 SHARPNESS = 2 ** torch.arange(-1, 3.1, 0.5)
 
-def standardise(scores: Tensor) -> Tensor:
-    "`scores` with rows that sum to zero, and unit variance over all."
+def standardise(scores: Tensor, rows: Any = ...) -> Tensor:
+    "`scores` with rows that sum to zero, and unit variance over `rows`."
     centred = scores - scores.mean(1, keepdim=True)
-    return centred / centred.square().mean().sqrt().clamp(min=1e-12)
+    return centred / centred[rows].square().mean().sqrt().clamp(min=1e-12)
 
 def best_sharpness(scores: Tensor, labels: Tensor) -> tuple[float, float]:
     "The sharpness at which `scores` best explain `labels`, and the total cross-entropy there."
