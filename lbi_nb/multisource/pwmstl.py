@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['voting_models', 'PWMSTL']
 
-# %% ../../nbs/43_pwmstl.ipynb #2a4e7105
+# %% ../../nbs/43_pwmstl.ipynb #ba4e3c00
 from dataclasses import fields
 from typing import Any
 
