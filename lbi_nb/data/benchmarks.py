@@ -116,7 +116,7 @@ def _read_listed(folder: Path, classes: tuple[str, ...]) -> Domain:
         rows.append((files[name], folder.name, labels[fields[1]]))
     return Domain(pd.DataFrame(rows, columns=["item", "source", "label"]))
 
-# %% ../../nbs/08a_benchmarks.ipynb #a8ba842b
+# %% ../../nbs/08a_benchmarks.ipynb #f77a6431
 def read_folder(folder: Folder, data: str | Path) -> Domain:
     "All images of one domain, from the first complete copy below `data`."
     data, release, problems = Path(os.path.abspath(Path(data).expanduser())), folder.release, []
@@ -128,7 +128,7 @@ def read_folder(folder: Folder, data: str | Path) -> Domain:
             continue
         if len(domain) == folder.size:
             return domain
-        problems.append(f"{path} holds {len(domain)} images, where a complete copy has {folder.size}.")
+        problems.append(f"{path} holds {len(domain)} labelled images, where a complete copy has {folder.size}.")
     cause = problems[0] if problems else f"There is no folder named {folder.name} below {data}."
     raise InputError(f"{cause} Get the images from {release.where} and put them in {data / release.folder}.")
 

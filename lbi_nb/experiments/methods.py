@@ -6,7 +6,7 @@
 __all__ = ['ALIGNERS', 'FROZEN_WEIGHTS', 'PAPER_LAMBDA', 'Method', 'fit_aligned', 'baselines', 'fit_target_only', 'fit_ignoring',
            'ablations', 'fit_our_defaults', 'paper_lambda', 'table_methods']
 
-# %% ../../nbs/61a_methods.ipynb #e8829a3c
+# %% ../../nbs/61a_methods.ipynb #49a8241c
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -20,6 +20,7 @@ from ..data.domains import join_domains
 from ..data.source import SourceCallback
 from .protocols import Protocol, Task, train
 from ..ignoring.callback import LearnByIgnoring
+from ..ignoring.learner import fit_defaults
 
 # %% ../../nbs/61a_methods.ipynb #138b91f4
 class Method(NamedTuple):
@@ -72,11 +73,9 @@ def ablations(lam: float, gamma: float = 1.0) -> dict[str, Method]:
     }
     return methods | {"Ablation 1": Method(fit_target_only, uses_source=False)}
 
-# %% ../../nbs/61a_methods.ipynb #3ce2ffe4
+# %% ../../nbs/61a_methods.ipynb #52de72b9
 def fit_our_defaults(task: Task) -> Learner:
     "What `lbi fit` does, given the training and validation parts as its target."
-    from lbi_nb.ignoring.learner import fit_defaults
-
     protocol, target = task.protocol, _with_valid(task).train
     options: dict[str, Any] = {"frozen": protocol.frozen, "arch": protocol.arch, "size": protocol.size}
     return fit_defaults(task.source, target, seed=task.seed, **options)

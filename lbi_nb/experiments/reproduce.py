@@ -7,8 +7,8 @@ __all__ = ['FIRST', 'reproduce_office31', 'reproduce_imageclef', 'reproduce_offi
            'reproduce_fewshot', 'SWEEPS', 'EXPERIMENTS', 'results_file', 'table_results', 'reproduce_table',
            'sweep_results', 'reproduce_sweeps', 'reproduce_tuning']
 
-# %% ../../nbs/63_reproduce.ipynb #72de956e
-from collections.abc import Callable
+# %% ../../nbs/63_reproduce.ipynb #9ff05841
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
@@ -25,15 +25,15 @@ from .methods import ablations, baselines, paper_lambda, table_methods
 from .protocols import Protocol, get_protocol
 from .tables import accuracy_table
 
-# %% ../../nbs/63_reproduce.ipynb #4cba9472
+# %% ../../nbs/63_reproduce.ipynb #82d111ee
 FIRST = ("Full LBI", "Ablation 1", "Ablation 5")
 
 def results_file(out: str | Path, benchmark: Benchmark, protocol: Protocol, shots: int | None = None) -> Path:
     "Where the results of a table are kept."
     return Path(out) / f"{benchmark.name}{f'-{shots}shot' if shots else ''}-{protocol.name}.jsonl"
 
-def _headed(table: pd.DataFrame, results: pd.DataFrame, heading: str) -> pd.DataFrame:
-    table = table.rename_axis(columns=f"{heading}, {results.protocol.iloc[0]} protocol")
+def _headed(table: pd.DataFrame, results: pd.DataFrame, detail: str = "") -> pd.DataFrame:
+    table = table.rename_axis(columns=f"{results.benchmark.iloc[0]}{detail}, {results.protocol.iloc[0]} protocol")
     table.attrs = {status: int((results.status == status).sum()) for status in ("done", "failed", "not run")}
     return table
 
@@ -45,19 +45,20 @@ def table_results(
     budget: float | None = None,
     protocol: Protocol | str = "frozen",
     shots: int | None = None,
+    seeds: Sequence[int] = (0, 1, 2),
 ) -> pd.DataFrame:
     "A row for each method, task and seed of one table. With `budget=0` it only reads, and needs no `data`."
     benchmark, protocol = get_benchmark(benchmark), get_protocol(protocol)
     methods = table_methods(benchmark.name, protocol)
-    comparison = Comparison(benchmark, {name: methods[name] for name in FIRST} | methods, protocol, shots=shots)
+    comparison = Comparison(benchmark, {name: methods[name] for name in FIRST} | methods, protocol, seeds, shots)
     results = comparison.run(data, results_file(out, benchmark, protocol, shots), executor, budget)
     return results.set_index("method").loc[list(methods)].reset_index()
 
-def reproduce_table(benchmark: Benchmark | str, *args: Any, shots: int | None = None, **options: Any) -> pd.DataFrame:
+def reproduce_table(benchmark: Benchmark | str, *args: Any, **options: Any) -> pd.DataFrame:
     "Test accuracy of the 24 methods on every task of `benchmark`; the arguments are those of `table_results`."
-    results = table_results(benchmark, *args, shots=shots, **options)  # type: ignore[misc]
-    name = get_benchmark(benchmark).name + (f" {shots}-shot" if shots else "")
-    return _headed(accuracy_table(results), results, name)
+    results = table_results(benchmark, *args, **options)
+    shots = results.shots.iloc[0]
+    return _headed(accuracy_table(results), results, f" {shots}-shot" if shots else "")
 
 reproduce_office31 = partial(reproduce_table, "office31")
 reproduce_imageclef = partial(reproduce_table, "imageclef")
@@ -65,7 +66,7 @@ reproduce_officehome = partial(reproduce_table, "officehome")
 reproduce_officecaltech = partial(reproduce_table, "officecaltech")
 reproduce_fewshot = partial(reproduce_table, "office31", shots=3)
 
-# %% ../../nbs/63_reproduce.ipynb #a21a121e
+# %% ../../nbs/63_reproduce.ipynb #225b68c8
 SWEEPS = {"lam": (5e-4, 1e-3, 3e-3, 7e-3, 2e-2, 1e-1), "gamma": (1e-3, 1e-2, 1e-1, 1.0, 10.0)}
 
 def sweep_results(
@@ -75,12 +76,13 @@ def sweep_results(
     budget: float | None = None,
     protocol: Protocol | str = "frozen",
     benchmark: Benchmark | str = "office31",
+    seeds: Sequence[int] = (0, 1, 2),
 ) -> pd.DataFrame:
     "Full LBI's results, with the `parameter` that is swept and its `value`."
     benchmark, protocol = get_benchmark(benchmark), get_protocol(protocol)
     points = [(parameter, value) for parameter, values in SWEEPS.items() for value in values]
     swept = [ablations(**{"lam": paper_lambda(benchmark.name), parameter: value}) for parameter, value in points]
-    comparisons = [Comparison(benchmark, {"Full LBI": methods["Full LBI"]}, protocol) for methods in swept]
+    comparisons = [Comparison(benchmark, {"Full LBI": methods["Full LBI"]}, protocol, seeds) for methods in swept]
     results = run_comparisons(comparisons, data, results_file(out, benchmark, protocol), executor, budget)
     return pd.concat(
         [
@@ -94,9 +96,9 @@ def reproduce_sweeps(*args: Any, **options: Any) -> pd.DataFrame:
     "Average accuracy at each point of both sweeps; the arguments are those of `sweep_results`."
     results = sweep_results(*args, **options)
     averages = {"validation": accuracy_table(results, "valid").Average, "test": accuracy_table(results).Average}
-    return _headed(pd.DataFrame(averages), results, results.benchmark.iloc[0])
+    return _headed(pd.DataFrame(averages), results)
 
-# %% ../../nbs/63_reproduce.ipynb #96df27b7
+# %% ../../nbs/63_reproduce.ipynb #32b6906b
 def _candidates(protocol: Protocol) -> list[tuple[str, str, Comparison]]:
     "What is tuned, a value for it, and the comparison that scores that value."
     plain = {name: ablations(paper_lambda(OFFICE31.name))[name] for name in ("Ablation 1", "Ablation 2")}
@@ -122,7 +124,7 @@ def reproduce_tuning(
     results = run_comparisons(comparisons, data, Path(out) / f"tuning-{protocol.name}.jsonl", executor, budget)
     rows = pd.concat(results, keys=list(zip(tuned, values, strict=True)), names=["tuned", "value", None])
     means = rows.groupby(["tuned", "value"], sort=False).valid.agg(lambda scores: scores.mean(skipna=False))
-    return _headed(means.round(2).to_frame("validation"), rows, OFFICE31.name)
+    return _headed(means.round(2).to_frame("validation"), rows)
 
 # %% ../../nbs/63_reproduce.ipynb #661985e5
 EXPERIMENTS: dict[str, Callable[..., pd.DataFrame]] = {
