@@ -5,13 +5,16 @@
 # %% auto #0
 __all__ = ['Domain', 'InputError', 'array_domain', 'digit_domains', 'domain_dls', 'embed', 'k_shot', 'load_domain',
            'random_labels', 'split', 'LearnByIgnoring', 'cleaned_table', 'fit_run', 'lbi_learner', 'load_run', 'CDAN',
-           'DAN', 'DANN', 'MME', 'AMSAT', 'PWMSTL', 'PeerPool', 'kmm', 'mmd', 'LabellingPanel', 'Reviewer', 'gallery',
-           'plot_drop_curve', 'plot_weight_history', 'plot_weights', 'plot_weights_by', 'write_report']
+           'DAN', 'DANN', 'MME', 'PrototypeHead', 'Comparison', 'Method', 'load_benchmark', 'AMSAT', 'PWMSTL',
+           'PeerPool', 'kmm', 'leave_one_source_out', 'mmd', 'mmd_test', 'ASVM', 'DAM', 'KMMPooling', 'Pooling',
+           'LabellingPanel', 'Reviewer', 'gallery', 'plot_drop_curve', 'plot_weight_history', 'plot_weights',
+           'plot_peers', 'plot_trust', 'plot_weights_by', 'write_report']
 
-# %% ../nbs/72_all.ipynb #1736b083
+# %% ../nbs/72_all.ipynb #877056e6
 from .alignment.adversarial import CDAN, DANN
 from .alignment.dan import DAN
-from .alignment.mme import MME
+from .alignment.mme import MME, PrototypeHead
+from .data.benchmarks import load_benchmark
 from .data.domains import Domain, array_domain
 from .data.features import embed
 from .data.harm import digit_domains, random_labels
@@ -19,28 +22,35 @@ from .data.loaders import domain_dls
 from .data.reading import load_domain
 from .data.splits import k_shot, split
 from .data.storage import InputError
+from .experiments.comparisons import Comparison
+from .experiments.methods import Method
 from .ignoring.callback import LearnByIgnoring
 from .ignoring.fitting import fit_run
 from .ignoring.learner import lbi_learner
 from .ignoring.runs import cleaned_table, load_run
 from .kernel.kmm import kmm
-from .kernel.mmd import mmd
+from .kernel.mmd import mmd, mmd_test
 from .multisource.amsat import AMSAT
+from .multisource.baselines import ASVM, DAM, KMMPooling, Pooling
 from .multisource.peerpool import PeerPool
 from .multisource.pwmstl import PWMSTL
+from .multisource.sources import leave_one_source_out
 from .review.gallery import gallery
 from .review.labelling import LabellingPanel
 from .review.plots import plot_drop_curve, plot_weight_history, plot_weights, plot_weights_by
 from .review.report import write_report
 from .review.reviewer import Reviewer
+from .review.sources import plot_peers, plot_trust
 
-# %% ../nbs/72_all.ipynb #7fb821ae
+# %% ../nbs/72_all.ipynb #ae107526
 _all_ = [
     "Domain", "InputError", "array_domain", "digit_domains", "domain_dls", "embed", "k_shot", "load_domain",
     "random_labels", "split",
     "LearnByIgnoring", "cleaned_table", "fit_run", "lbi_learner", "load_run",
-    "CDAN", "DAN", "DANN", "MME",
-    "AMSAT", "PWMSTL", "PeerPool", "kmm", "mmd",
+    "CDAN", "DAN", "DANN", "MME", "PrototypeHead",
+    "Comparison", "Method", "load_benchmark",
+    "AMSAT", "PWMSTL", "PeerPool", "kmm", "leave_one_source_out", "mmd", "mmd_test",
+    "ASVM", "DAM", "KMMPooling", "Pooling",
     "LabellingPanel", "Reviewer", "gallery", "plot_drop_curve", "plot_weight_history", "plot_weights",
-    "plot_weights_by", "write_report",
+    "plot_peers", "plot_trust", "plot_weights_by", "write_report",
 ]

@@ -44,7 +44,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add("--choices", metavar="CSV", help="items to keep, ignore or relabel")
     add("--seed", type=_whole(0, 2**31), metavar="N", help="(default: 0)")
 
-# %% ../nbs/71_cli.ipynb #65e7594f
+# %% ../nbs/71_cli.ipynb #db4bab6e
 TABLES = ("office31", "imageclef", "officehome", "officecaltech", "fewshot", "sweeps", "tuning")
 MODULES = dict.fromkeys(TABLES, "reproduce") | {name: name for name in ("ignoring", "multisource", "amsat", "kernels")}
 
@@ -70,6 +70,8 @@ def make_parser() -> argparse.ArgumentParser:
     predict.add_argument("run", metavar="DIR", help="the --out folder of lbi fit")
     predict.add_argument("files", nargs="+", metavar="FILE", help="images, folders of images, or .npz embeddings")
     _add_reproduce(command("reproduce", help="run a published experiment"))
+    bench = command("bench", help="time a three-level step on this machine")
+    bench.add_argument("--out", metavar="DIR", help="where to store the timings (default: results)")
     return parser
 
 # %% ../nbs/71_cli.ipynb #cc4a0057

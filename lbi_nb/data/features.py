@@ -20,7 +20,7 @@ from .domains import Domain
 from .images import check_images, image_tensor
 from .storage import FORMAT_VERSION, InputError, cache_folder
 
-# %% ../../nbs/05_features.ipynb #81636dcf
+# %% ../../nbs/05_features.ipynb #0427eb81
 DEFAULT_ARCH = "vit_small_patch14_dinov2.lvd142m"
 DEFAULT_SIZE = 224
 
@@ -33,7 +33,7 @@ def _timm_model(arch: str, size: int, pretrained: bool) -> Any:
         raise InputError(f"timm has no model named {arch!r}; try {DEFAULT_ARCH} or resnet18.tv_in1k.")
     try:
         config: Any = timm.get_pretrained_cfg(arch)
-        options = {"img_size": size} if config.fixed_input_size else {}
+        options: dict[str, Any] = {"img_size": size} if config.fixed_input_size else {}
         return timm.create_model(arch, pretrained=pretrained, num_classes=0, **options)
     except (OSError, RuntimeError) as error:
         raise InputError(f"Cannot load {arch} at {size} px: {str(error).splitlines()[0]}") from error

@@ -5,22 +5,23 @@
 # %% auto #0
 __all__ = ['PARTS', 'DomainLike', 'image_files', 'read_table', 'tidy_table', 'read_arrays', 'load_domain']
 
-# %% ../../nbs/03_reading.ipynb #8512f846
+# %% ../../nbs/03_reading.ipynb #3d2cf5f9
 import csv
 import os
 import zipfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from .domains import Domain, array_domain, join_domains
+from .domains import Domain, array_domain, class_key, join_domains
 from .images import IMAGE_SUFFIXES
 from .storage import InputError, unquote_text
 
-# %% ../../nbs/03_reading.ipynb #82a2dfa3
+# %% ../../nbs/03_reading.ipynb #70b014a8
 def _entries(folder: Path) -> list[Path]:
     "What `folder` holds, less hidden files and archive litter."
     return sorted(entry for entry in folder.iterdir() if not entry.name.startswith(".") and entry.name != "__MACOSX")
@@ -33,6 +34,8 @@ def image_files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
         if entry.is_dir():
             yield from image_files(entry, (*above, real))
         elif entry.suffix.lower() in IMAGE_SUFFIXES:
+            if str(entry).encode(errors="ignore").decode() != str(entry):
+                raise InputError(f"The name {str(entry)!r} is not UTF-8, so no table could hold it: rename it.")
             yield entry
 
 # %% ../../nbs/03_reading.ipynb #f0d23afd
@@ -53,7 +56,7 @@ def _folder_table(folder: Path) -> pd.DataFrame:
     rows = [(str(file), entry.name) for entry, files in images.items() for file in files]
     return pd.DataFrame(rows, columns=["item", "label"])
 
-# %% ../../nbs/03_reading.ipynb #5007c335
+# %% ../../nbs/03_reading.ipynb #a735b999
 def read_table(path: str | Path) -> pd.DataFrame:
     "A UTF-8 CSV file as text cells, whatever its separator."
     try:
@@ -72,8 +75,8 @@ def tidy_table(table: pd.DataFrame, name: object, needs: Sequence[str]) -> pd.Da
     if "item" not in table:
         table = table.rename(columns=dict.fromkeys(["path", "file", "filename"], "item"))
     if any(list(table.columns).count(column) != 1 for column in needs):
-        wanted = " and ".join(needs).replace("item", "path")
-        raise InputError(f"The first line of {name} must name the columns {wanted}, once each; it has {list(table)}.")
+        wanted = " and ".join(needs).replace("item", "path (or item)")
+        raise InputError(f"The first line of {name} must name the columns {wanted}, once each, not {list(table)}.")
     table = table.convert_dtypes().astype("string").fillna("").apply(lambda column: column.str.strip())
     table = table[(table != "").any(axis=1)]
     for column in needs:
@@ -81,7 +84,14 @@ def tidy_table(table: pd.DataFrame, name: object, needs: Sequence[str]) -> pd.Da
             raise InputError(f"Row {blank[0]} of {name} has no {column.replace('item', 'path')}.")
     return table.astype(str)
 
-# %% ../../nbs/03_reading.ipynb #06900861
+# %% ../../nbs/03_reading.ipynb #dd8bf402
+def _refuse_two_spellings(table: pd.DataFrame, name: object) -> None:
+    spellings = table.filter(["source", "label"]).drop_duplicates()
+    keys = spellings.assign(label=spellings.label.map(class_key))
+    for _, same in spellings[keys.label.str.len() > 1].groupby([keys[column] for column in keys]):  # a is not A
+        if len(same) > 1:
+            raise InputError(f"{name} has the labels {same.label.tolist()}: spell them alike, or more differently.")
+
 def _label_table(table: pd.DataFrame, name: object, folder: Path) -> pd.DataFrame:
     table = tidy_table(table, name, ["item", "label"])
     if table.empty:
@@ -89,6 +99,7 @@ def _label_table(table: pd.DataFrame, name: object, folder: Path) -> pd.DataFram
     items = [os.path.abspath(folder / item.replace("\\", "/")) for item in table.item]
     if missing := [item for item in items if not os.path.isfile(item)]:
         raise InputError(f"{len(missing)} of the files in {name} do not exist, such as {missing[0]}.")
+    _refuse_two_spellings(table, name)
     return table.assign(item=items).filter(["item", "source", "label"]).reset_index(drop=True)
 
 # %% ../../nbs/03_reading.ipynb #611b70dd
@@ -103,8 +114,8 @@ def read_arrays(path: Path, needs: Sequence[str]) -> dict[str, np.ndarray]:
         raise InputError(f"{path} must hold arrays named {' and '.join(needs)}; it has {list(arrays)}.")
     return arrays
 
-# %% ../../nbs/03_reading.ipynb #ac58ef9d
-DomainLike = Domain | pd.DataFrame | str | Path
+# %% ../../nbs/03_reading.ipynb #ddacd9bf
+DomainLike: TypeAlias = Domain | pd.DataFrame | str | Path
 
 def _read_one(where: DomainLike, name: str) -> Domain:
     if isinstance(where, Domain):

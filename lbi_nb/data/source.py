@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['linear_layers', 'find_head', 'features_and_output', 'example_losses', 'Feed', 'make_feed', 'SourceCallback']
 
-# %% ../../nbs/07a_source.ipynb #11f397b8
+# %% ../../nbs/07a_source.ipynb #db9b32bf
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,6 +17,7 @@ import torch
 from fastai.callback.core import Callback
 from fastai.data.load import DataLoader
 from fastai.layers import NoneReduce
+from fastai.torch_core import get_model
 from torch import Tensor, nn
 
 from lbi_nb.data.batches import (
@@ -30,9 +31,10 @@ from lbi_nb.data.batches import (
     through_learner,
 )
 from .domains import match_classes
+from .ranks import own_columns, rank_count
 from .storage import InputError
 
-# %% ../../nbs/07a_source.ipynb #71af25f4
+# %% ../../nbs/07a_source.ipynb #ae709ac5
 def linear_layers(module: nn.Module) -> list[nn.Linear]:
     "The linear layers of `module`, in order."
     return [layer for layer in module.modules() if isinstance(layer, nn.Linear)]
@@ -51,7 +53,7 @@ def find_head(model: Any, head: nn.Module | str | None = None) -> nn.Module:
 def features_and_output(model: nn.Module, head: nn.Module, xb: tuple) -> tuple[Tensor, Any]:
     "Run `model` once, for a row of features per example and its output."
     seen: list[Tensor] = []
-    with (linear_layers(head) or [head])[0].register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
+    with [*linear_layers(head), head][0].register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
         output = model(*xb)
     return seen[0].flatten(1), output
 
@@ -106,7 +108,7 @@ def make_feed(data: Any, train: Any) -> Feed:
         raise InputError("With several labels an item, source and target need the same vocab.")
     return Feed(dl, targets, torch.from_numpy(match_classes(own, classes)))
 
-# %% ../../nbs/07a_source.ipynb #4a7e710a
+# %% ../../nbs/07a_source.ipynb #1ca7539d
 def _own_order(dl: Any) -> np.ndarray:
     "One pass in the loader's own order, which honours weighted and sorted samplers."
     return np.array(dl.get_idxs() if isinstance(dl, DataLoader) else list(dl.sampler))
@@ -123,24 +125,24 @@ class SourceCallback(Callback):
         "Runs once, before the first training step."
         if self.source_dl is None:
             raise InputError("An exported Learner holds no source data: replace this callback to train on.")
-        self.feed = make_feed(self.source_dl, self.dls.train)
-        self.task_head = find_head(self.model, self.named_head)
+        self.feed = make_feed(self.source_dl, self.train_dl)
+        self.task_head = find_head(self.network, self.named_head)
 
     def batches(self, dl: Any, rows: np.ndarray, steps: int) -> Iterator[Batch]:
         "`steps` shuffled batches from `rows` of `dl`."
-        plan = plan_batches(lambda: rows[torch.randperm(len(rows)).numpy()], steps, batch_size(dl))
-        return RowLoader(dl, plan, self.model_device).batches(self.n_inputs)
+        plan = plan_batches(lambda: rows[torch.randperm(len(rows)).numpy()], steps, batch_size(dl) * rank_count())
+        return RowLoader(dl, own_columns(plan), self.model_device).batches(self.n_inputs)
 
     def plan_epoch(self, source_rows: np.ndarray, held_out: np.ndarray | None = None) -> None:
         "Train this epoch on `source_rows`, and on the learner's training rows less `held_out`."
-        train = self.dls.train
+        train = self.train_dl
 
         def one_pass() -> np.ndarray:
-            order = _own_order(train)
+            order = _own_order(self.dls.train)
             return order if held_out is None else order[~np.isin(order, held_out)]
 
         longest = max(len(self.feed.targets) / batch_size(self.feed.dl), len(train.dataset) / batch_size(train))
-        steps = self.epoch_steps or math.ceil(longest)
+        steps = self.epoch_steps or math.ceil(longest / rank_count())
         self.learn.dl = RowLoader(train, plan_batches(one_pass, steps, batch_size(train)), self.model_device)
         self.source_batches = self.batches(self.feed.dl, source_rows, steps) if len(source_rows) else iter(())
 
@@ -148,6 +150,16 @@ class SourceCallback(Callback):
         if self.feed is None:
             self.set_up()
         self.plan_epoch(np.arange(len(self.feed.targets)))
+
+    @property
+    def network(self) -> nn.Module:
+        "The model, without DDP's wrapper."
+        return get_model(self.learn.model)
+
+    @property
+    def train_dl(self) -> Any:
+        "The training loader, without `DistributedDL`'s wrapper."
+        return vars(train := self.dls.train).get("dl", train)
 
     @property
     def model_device(self) -> torch.device:

@@ -26,7 +26,7 @@ from .runner import grid, run_grid
 from .statistics import mean_and_spread, plus_minus
 from ..ignoring.state import Settings
 
-# %% ../../nbs/66_ignoring.ipynb #85911161
+# %% ../../nbs/66_ignoring.ipynb #f73b4448
 RESNET = "resnet18.tv_in1k"
 ARCHS, SEEDS = [RESNET, DEFAULT_ARCH], range(10, 15)
 METHODS = ["target only", "all source", "clean only", *RIVALS, "paper preset", "defaults"]
@@ -37,8 +37,8 @@ def harmful_cells() -> list[dict[str, Any]]:
     held_out = {"seed": SEEDS, "arch": ARCHS, "harm": HARMS, "methods": [METHODS], "role": "held out"}
     development = held_out | {"methods": [METHODS + ABLATIONS], "role": "development", "shots": 6}
     return [
-        *grid(pair=["A→C", "C→A", "W→C"], shots=[6, 20], **held_out),
-        *grid(pair="A→W", shots=6, **held_out),
+        *grid(pair=["A→C", "C→A"], shots=[6, 20], **held_out),
+        *grid(pair=["W→C", "A→W"], shots=6, **held_out),
         *grid(pair="W→A", **development),
         *grid(pair="digits", **development | {"arch": "pixels"}),
     ]
@@ -53,7 +53,7 @@ def harmful_cell(data: Path, methods: list[str], **cell: Any) -> dict[str, Any]:
     scores = {name: run_method(task, name, cell["seed"]) for name in dict.fromkeys(names.values())}
     return {"scores": {method: scores[name] for method, name in names.items()}}
 
-# %% ../../nbs/66_ignoring.ipynb #652ba375
+# %% ../../nbs/66_ignoring.ipynb #1d54aff1
 def paper_task_cell(data: Path, pair: str, arch: str, seed: int, **_: Any) -> dict[str, Any]:
     "The defaults and logistic regression on one Office-31 task."
     source, target = (embedded(data, name, arch) for name in pair.split("→"))
@@ -66,9 +66,10 @@ def paper_task_cell(data: Path, pair: str, arch: str, seed: int, **_: Any) -> di
     tried = {c: LogisticRegression(C=c).fit(*arrays(source, train)).score(*arrays(valid)) for c in (3, 30, 300)}
     best = LogisticRegression(C=max(tried, key=lambda c: tried[c])).fit(*arrays(source, labelled))
     ours = run_method(Task(source, label_ids(source, target.classes).numpy() < 0, labelled, test), "defaults", seed)
-    return {"scores": {"logistic regression": {"accuracy": round(100 * best.score(*arrays(test)), 3)}, "defaults": ours}}
+    plain = {"accuracy": round(100 * best.score(*arrays(test)), 3)}
+    return {"scores": {"logistic regression": plain, "defaults": ours}}
 
-# %% ../../nbs/66_ignoring.ipynb #bf70d69b
+# %% ../../nbs/66_ignoring.ipynb #3add26be
 def full_cell(data: Path, method: str, size: int, epochs: int, **cell: Any) -> dict[str, Any]:
     "One method with the whole backbone training, and with it frozen."
     task, options = _task(data, cell | {"arch": "images"}), {"arch": cell["arch"], "size": size, "epochs": epochs}
@@ -76,12 +77,18 @@ def full_cell(data: Path, method: str, size: int, epochs: int, **cell: Any) -> d
     frozen = run_method(task, method, cell["seed"], frozen=True, arch=cell["arch"], size=size)
     return {"scores": {method: full | {"frozen_accuracy": frozen["accuracy"]}}}
 
-RIVAL_SETTINGS = {"cleanlab": (1, 10, 100), "small loss": (0.1, 1, 10), "KNN-Shapley": (3, 10, 30), "agreement": (3, 30, 300)}
+RIVAL_SETTINGS = {
+    "cleanlab": (1, 10, 100),
+    "small loss": (0.1, 1, 10),
+    "KNN-Shapley": (3, 10, 30),
+    "agreement": (3, 30, 300),
+}
 
 def tuning_cell(data: Path, rival: str, value: float, **cell: Any) -> dict[str, Any]:
     "A rival's AUROC at one value of its setting."
     task = _task(data, cell)
-    return {"scores": {rival: {"auroc": auroc(task.spoiled, RIVALS[rival](as_arrays(task.source, task.train), value)[0])}}}
+    scores, _ = RIVALS[rival](as_arrays(task.source, task.train), value)
+    return {"scores": {rival: {"auroc": auroc(task.spoiled, scores)}}}
 
 def _tuning_cells() -> list[dict[str, Any]]:
     tasks = (("W→A", RESNET), ("D→A", DEFAULT_ARCH), ("digits", "pixels"))
@@ -89,11 +96,11 @@ def _tuning_cells() -> list[dict[str, Any]]:
     common = {"shots": 6, "harm": HARMS[1:4], "seed": 100}
     return [cell for pair, arch in tasks for axis in axes for cell in grid(pair=pair, arch=arch, **axis, **common)]
 
-# %% ../../nbs/66_ignoring.ipynb #56a91ba4
+# %% ../../nbs/66_ignoring.ipynb #b08bd3a6
 PAPER_TASKS = ["A→W", "A→D", "D→W", "D→A", "W→D", "W→A"]
 _backbones = {"arch": [RESNET, "resnet34.tv_in1k", DEFAULT_ARCH], "harm": "clean", "methods": [["defaults"]]}
 _full = {"arch": RESNET, "size": 64, "epochs": 3, "method": ["target only", "all source", "clean only", "defaults"]}
-PARTS = {
+PARTS: dict[str, tuple[Any, list[dict[str, Any]]]] = {
     "harm": (harmful_cell, harmful_cells()),
     "tasks": (paper_task_cell, grid(pair=PAPER_TASKS, arch=DEFAULT_ARCH, seed=SEEDS)),
     "backbones": (harmful_cell, grid(pair=["W→A", "D→A"], shots=6, seed=SEEDS, **_backbones)),

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['guide_rows', 'LearnByIgnoring']
 
-# %% ../../nbs/28_callback.ipynb #2a85b389
+# %% ../../nbs/28_callback.ipynb #e1a81373
 import warnings
 from pathlib import Path
 from typing import Any
@@ -15,10 +15,12 @@ import pandas as pd
 import torch
 from fastai.callback.core import CancelStepException
 from fastai.learner import load_model, save_model
+from fastai.torch_core import rank_distrib, to_cpu
 from numpy.typing import ArrayLike
 from torch import Tensor, nn
 
 from ..data.batches import row_targets
+from ..data.ranks import from_first_rank, rank_count
 from ..data.source import Feed, SourceCallback, make_feed
 from ..data.splits import split_parts
 from ..data.storage import InputError, atomic_path
@@ -28,7 +30,7 @@ from .levels import Step, follow, trainable
 from .state import Settings, State, item_weights, weight_table
 from .variables import weight_summary
 
-# %% ../../nbs/28_callback.ipynb #c2e3fbcd
+# %% ../../nbs/28_callback.ipynb #d92893ab
 def guide_rows(targets: Tensor, seed: int) -> np.ndarray:
     "A quarter of the rows, by class where there are classes; never the only row of a class."
     classes = targets.numpy() if targets.ndim == 1 and not targets.is_floating_point() else np.zeros(len(targets))
@@ -39,16 +41,18 @@ def _refuse_validation_data(dls: Any, given: Any) -> None:
     if valid is not dls.train.dataset and getattr(given, "dataset", None) is valid:
         raise InputError("Learning from dls.valid would spoil its metrics: leave guide_dl out, or pass other data.")
 
-def _target_feeds(dls: Any, guide_dl: Any) -> list[Feed]:
-    feeds = [Feed(dls.train, row_targets(dls.train), None)]
+def _target_feeds(train: Any, guide_dl: Any) -> list[Feed]:
+    feeds = [Feed(train, row_targets(train), None)]
     if guide_dl is not None:
-        feeds.append(make_feed(guide_dl, dls.train))
+        feeds.append(make_feed(guide_dl, train))
         if not feeds[-1].shared.all():
             raise InputError("The guide set has a class that the Learner lacks.")
     return feeds
 
-# %% ../../nbs/28_callback.ipynb #70206d79
+# %% ../../nbs/28_callback.ipynb #889f124e
 class _WithState(SourceCallback):
+    ignoring: Any = None  # the `State`, from the first training step on
+
     def __init__(
         self,
         source_dl: Any,  # a loader, or folders, tables or a Domain
@@ -66,11 +70,11 @@ class _WithState(SourceCallback):
         super().set_up()
         for given in (self.source_dl, self.guide_dl):
             _refuse_validation_data(self.dls, given)
-        read, targets = Reader(self.model, self.task_head, self.n_inputs), _target_feeds(self.dls, self.guide_dl)
+        read, targets = Reader(self.network, self.task_head, self.n_inputs), _target_feeds(self.train_dl, self.guide_dl)
         self.ignoring = State(self.settings, read, self.opt, self.feed, targets, self.pinned)
 
     def _trained(self) -> State:
-        if "ignoring" not in vars(self):
+        if self.ignoring is None:
             raise InputError("There are no weights until this callback has trained; an exported Learner keeps none.")
         return self.ignoring
 
@@ -85,13 +89,15 @@ class _WithState(SourceCallback):
         return torch.stack(self._trained().levels.history).numpy()
 
     def save_state(self, path: Path) -> None:
+        if rank_distrib():
+            return
         with atomic_path(path) as scratch:
             scratch.touch()  # an empty file stands for "not yet trained"
-            if "ignoring" in vars(self):
+            if self.ignoring is not None:
                 save_model(scratch, self.ignoring.levels, self.ignoring.twin_opt)
 
     def load_state(self, path: Path) -> None:
-        vars(self).pop("ignoring", None)
+        self.ignoring = None
         if path.stat().st_size and self.source_dl is not None:
             self.set_up()
             opt = self.ignoring.twin_opt
@@ -100,7 +106,7 @@ class _WithState(SourceCallback):
     def after_create(self) -> None:
         extend_checkpoints(self.learn)
 
-# %% ../../nbs/28_callback.ipynb #fa8586f2
+# %% ../../nbs/28_callback.ipynb #37ea08c5
 def _warn_if_stuck(state: State, encoder_trains: bool) -> None:
     settings, levels = state.settings, state.levels
     if settings.a == "learned" and not levels.judged and not (settings.lam and encoder_trains):
@@ -120,22 +126,24 @@ class _WithEpochs(_WithState):
         return weight_summary(item_weights(self.ignoring.levels, self.ignoring.shared))[name]
 
     def before_train(self) -> None:
-        if "ignoring" not in vars(self):
+        if self.ignoring is None:
             self.set_up()
         state, settled = self.ignoring, self.settings.settled(self.epoch, self.n_epoch)
         state.levels.to(self.model_device)
         if not settled or not state.levels.history:
             state.consult_evidence()
+        if rank_count() > 1:
+            state.levels.load_state_dict(from_first_rank(to_cpu(state.levels.state_dict())))
         if not state.levels.history:
             state.record()
         self._plan(state, settled)
         self.pretraining, self.offset, self.n_batches = state.pretrains(settled), state.offset(), 0
         if state.levels.twin is not None:
-            follow(state.levels.twin, self.model)
+            follow(state.levels.twin, self.network)
         groups = {parameter: group for group, members in enumerate(self.opt.param_lists) for parameter in members}
-        self.groups = {name: groups[p] for name, p in trainable(self.model).items() if p in groups}
+        self.groups = {name: groups[p] for name, p in trainable(self.network).items() if p in groups}
         in_head = set(self.task_head.parameters())
-        self.encoder_names = {name for name, p in trainable(self.model).items() if p not in in_head}
+        self.encoder_names = {name for name, p in trainable(self.network).items() if p not in in_head}
         if self.learning:
             _warn_if_stuck(state, bool(self.encoder_names))
 
@@ -158,10 +166,11 @@ class _WithEpochs(_WithState):
     def after_fit(self) -> None:
         set_columns(self.learn)
 
-# %% ../../nbs/28_callback.ipynb #599fdba7
+# %% ../../nbs/28_callback.ipynb #7f2db4a1
 class LearnByIgnoring(_WithEpochs):
     "Train on `source_dl` beside the learner's own data, and learn a weight for each source item."
     order = 10.5  # after MixedPrecision, before GradientClip
+    this_step: Step | None = None
 
     @classmethod
     def paper(
@@ -181,7 +190,7 @@ class LearnByIgnoring(_WithEpochs):
             return
         state, hypers = self.ignoring, list(self.opt.hypers)
         lrs = {name: float(hypers[group]["lr"]) for name, group in self.groups.items()}
-        step = self.this_step = Step(state.levels, self.model, self.plain_loss, lrs, self.learning, self.precision)
+        step = self.this_step = Step(state.levels, self.network, self.plain_loss, lrs, self.learning, self.precision)
         source = [next(self.source_batches) for _ in range(self.n_batches)]
         if self.pretraining:
             for name in hypers[0].keys() & {"lr", "mom", "wd"}:
@@ -194,10 +203,10 @@ class LearnByIgnoring(_WithEpochs):
                 raise CancelStepException
 
     def after_cancel_step(self) -> None:
-        vars(self).pop("this_step", None)
+        self.this_step = None
 
     def after_step(self) -> None:
-        if (step := vars(self).pop("this_step", None)) and step.traces:
+        if (step := self.this_step) and step.traces:
             size = self.settings.step_size * (2 if self.ignoring.levels.judged else 1)
             step.upper_level([next(self.guide_batches) for _ in range(self.n_batches)], size)
-        self.n_batches = 0
+        self.this_step, self.n_batches = None, 0

@@ -5,10 +5,10 @@
 # %% auto #0
 __all__ = ['Data', 'EPOCHS', 'is_frozen', 'ClassLoss', 'FusedAdam', 'pin_copies', 'lbi_learner', 'fit_defaults']
 
-# %% ../../nbs/29a_learner.ipynb #ec3d42e5
+# %% ../../nbs/29a_learner.ipynb #fc1274e5
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias, cast
 
 import fastai.callback.progress  # these two add the progress bar and `fit_one_cycle` to Learner
 import fastai.callback.schedule  # noqa: F401
@@ -30,7 +30,7 @@ from ..data.reading import DomainLike, load_domain
 from ..data.splits import split, without_copies
 from ..data.storage import InputError
 from .callback import LearnByIgnoring
-from .models import RADIUS, SMALL_CNN, Blueprint
+from .models import RADIUS, SMALL_CNN, Blueprint, FeatureEncoder
 from .state import pinned_weights
 
 # %% ../../nbs/29a_learner.ipynb #c08c6b92
@@ -90,8 +90,8 @@ def _hold_out(target: Domain, valid: Any, seed: int) -> tuple[Domain, Domain]:
     train, held_out = split(target, (1 - valid, valid), seed) if valid else (target, target[[]])
     return train, held_out
 
-# %% ../../nbs/29a_learner.ipynb #2a14c483
-Data = DomainLike | Sequence[DomainLike]
+# %% ../../nbs/29a_learner.ipynb #81acd404
+Data: TypeAlias = DomainLike | Sequence[DomainLike]
 
 def lbi_learner(
     source: Data,
@@ -116,7 +116,7 @@ def lbi_learner(
     set_seed(seed)
     model, bs = blueprint.build(), bs or (128 if frozen else 32)
     if frozen:
-        model[0].centre_on(features)
+        cast(FeatureEncoder, model[0]).centre_on(features)
         target, valid = embed(target, arch, size), embed(valid, arch, size)
         options.setdefault("steps", max(20, math.ceil(max(len(source), len(target)) / bs)))  # enough for small data
     elif blueprint.images:
@@ -130,7 +130,7 @@ def lbi_learner(
     learn.blueprint = blueprint
     return learn
 
-# %% ../../nbs/29a_learner.ipynb #446e8bb0
+# %% ../../nbs/29a_learner.ipynb #5140f20d
 EPOCHS = 6
 
 class _Bar(Callback):
@@ -146,9 +146,9 @@ class _Bar(Callback):
     def after_fit(self) -> None:
         self.bar.close()
 
-def fit_defaults(source: Data, target: Data, epochs: int = EPOCHS, **options: Any) -> Learner:
+def fit_defaults(source: Data, target: Data, epochs: int = EPOCHS, valid: Any = None, **options: Any) -> Learner:
     "A trained `lbi_learner`; `options` go to it."
-    learn = lbi_learner(source, target, **({"valid": None} | options))
+    learn = lbi_learner(source, target, valid, **options)
     learn.remove_cb(learn.progress)
     with learn.no_logging():
         learn.fit_one_cycle(epochs, cbs=_Bar())

@@ -6,7 +6,7 @@
 __all__ = ['trainable', 'make_twin', 'follow', 'gradient_of', 'add_gradient', 'overflowed', 'evaluating', 'snapshot', 'Levels',
            'Step']
 
-# %% ../../nbs/22_levels.ipynb #8c8ef600
+# %% ../../nbs/22_levels.ipynb #039c2e71
 import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,6 +18,7 @@ import torch
 from torch import Tensor, nn
 
 from ..data.batches import Batch
+from ..data.ranks import from_all_ranks, rank_mean
 from ..data.source import example_losses, linear_layers
 from .hypergradient import Parameters, Pass, hypergradient, rates_for_a, rates_for_b
 from .variables import IgnoringVariables
@@ -101,7 +102,7 @@ class Levels(nn.Module):
         history, self.judged, self.gamma = state
         self.history = [weights.cpu() for weights in history]
 
-# %% ../../nbs/22_levels.ipynb #65763953
+# %% ../../nbs/22_levels.ipynb #ceda6e34
 def _offset_losses(loss_func: Any, yb: tuple, offset: Tensor | None, output: Any) -> Tensor:
     return example_losses(loss_func, output if offset is None else output + offset, yb)
 
@@ -120,9 +121,10 @@ class _Trace:
             if repeat.precision == torch.bfloat16:
                 repeat.precision, estimate = None, {}
             slopes.append(hypergradient(repeat, self.before, guide_gradient, self.rates, **estimate))
-        self.variables.step(torch.cat([rows for rows, _, _ in self.passes]), torch.cat(slopes), size, log_odds)
+        rows = torch.cat([rows for rows, _, _ in self.passes])
+        self.variables.step(from_all_ranks(rows), from_all_ranks(torch.cat(slopes)), size, log_odds)
 
-# %% ../../nbs/22_levels.ipynb #5f54f590
+# %% ../../nbs/22_levels.ipynb #2befc0c7
 @dataclass
 class Step:
     "One three-level step of `model`, whose trainable parameters have the learning rates `lrs`."
@@ -136,7 +138,7 @@ class Step:
 
     def _gradient(
         self, model: nn.Module, batches: Sequence[Batch], weights: Tensor | None = None, offset: Tensor | None = None
-    ) -> tuple[dict[str, Tensor], list]:
+    ) -> tuple[Parameters, list]:
         "The gradient of the mean weighted loss of `batches`, and the passes that gave it."
         parameters, passes = trainable(model), []
         total: dict[str, Tensor] = {}
@@ -147,11 +149,13 @@ class Step:
             gradient = gradient_of(loss, parameters, self.precision)
             total = {name: total[name] + part for name, part in gradient.items()} if total else gradient
             passes.append((batch.rows, repeat, losses.detach()))
-        return total, passes
+        return rank_mean(total), passes
 
-    def _train(self, model: nn.Module, variables: Any, factor: float, rates: dict, *data: Any) -> bool:
+    def _train(
+        self, model: nn.Module, variables: Any, factor: float, rates: dict, batches: Sequence[Batch], offset: Any = None
+    ) -> bool:
         "Add `factor` times the weighted source gradient to `model`; False if it overflowed."
-        parameters, (batches, offset) = trainable(model), data
+        parameters = trainable(model)
         gradient, passes = self._gradient(model, batches, variables.values, offset)
         add_gradient(parameters, gradient, factor)
         if self.precision == torch.float16 and overflowed(parameters):
@@ -166,7 +170,7 @@ class Step:
         twin: Any = self.levels.twin
         if not (lrs := {name: lr for name, lr in self.lrs.items() if name in encoder}):
             return True
-        if finite := self._train(twin, self.levels.a, 1.0, rates_for_a(lrs, lam), source, None):
+        if finite := self._train(twin, self.levels.a, 1.0, rates_for_a(lrs, lam), source):
             twin_opt.step()
         twin.zero_grad()
         W, V = trainable(self.model), trainable(twin)

@@ -79,7 +79,7 @@ def weight_table(levels: Levels, feed: Feed) -> pd.DataFrame:
     b = np.nan if levels.b is None else np.where(feed.shared, levels.b.values.cpu(), np.nan)
     return feed.table.assign(weight=weight, keep=weight >= KEEP_FROM, a=a, b=b)
 
-# %% ../../nbs/27_state.ipynb #1dd368a6
+# %% ../../nbs/27_state.ipynb #d1c1c2c6
 class State:
     "The source, the labelled target data (training data first), and the `levels` that are learned from them."
 
@@ -90,7 +90,8 @@ class State:
         self.pinned, self.shared = pinned_weights(pinned, len(source.targets)), source.shared
         self.n_classes = read.count_classes(targets[0])
         _check_classes(source, self.n_classes)
-        a, twin, self.twin_opt = _variables(settings.a, self.pinned, torch.ones_like(self.shared)), None, None
+        a, twin = _variables(settings.a, self.pinned, torch.ones_like(self.shared)), None
+        self.twin_opt: Any = None
         if a is not None:
             own_classes = None if source.class_map is None else len(source.class_map)
             twin, self.twin_opt = make_twin(read.model, read.head, opt, own_classes)

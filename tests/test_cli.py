@@ -1,0 +1,127 @@
+"""The lbi command, as a user types it."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from io import StringIO
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import blobs, colour_folders
+
+from lbi_nb.all import k_shot, load_domain, load_run
+from lbi_nb.cli import main
+
+SMALL = ["--arch", "resnet18.tv_in1k", "--size", "32", "--epochs", "1"]
+
+
+@pytest.fixture
+def lbi(capsys, tmp_path, monkeypatch):
+    """Run the command in `tmp_path`; returns what it printed, or its one line of error."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        assert main([str(argument) for argument in arguments]) == status
+        printed = capsys.readouterr()
+        assert not status or (printed.err.startswith("lbi: error: ") and printed.err.count("\n") == 1)
+        return printed.err if status else printed.out
+
+    return run
+
+
+@pytest.fixture
+def folders(tmp_path):
+    colour_folders(tmp_path / "source", ("blue", "green", "Red"), n=12, seed=1)
+    (tmp_path / "source/blue/0.png").rename(tmp_path / "source/Red/blue.png")
+    colour_folders(tmp_path / "target", n=5)
+    colour_folders(tmp_path / "test", n=3, seed=2)
+
+
+def test_help_does_not_import_torch():
+    code = (
+        "import sys; from lbi_nb.cli import make_parser; make_parser().format_help(); assert 'torch' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+@pytest.mark.parametrize("mode", ["--frozen", "--full"])
+def test_fit_then_predict_in_a_new_process(lbi, folders, mode):
+    assert "Learning by Ignoring" in lbi(
+        "fit", "source", "--target", "target", "--test", "test", "--out", "run", mode, *SMALL
+    )
+    weights = pd.read_csv("run/weights.csv")
+    assert list(weights)[:4] == ["item", "source", "label", "weight"] and len(weights) == 36
+    assert weights.item[weights.weight.idxmin()].endswith("blue.png")
+    assert not pd.read_csv("run/cleaned.csv").path.str.endswith("blue.png").any()
+    assert set(json.loads(Path("run/metrics.json").read_text())["accuracy"]) == {"lbi", "target_only", "all_source"}
+    assert os.getcwd() not in Path("run/report.html").read_text(encoding="utf-8")
+
+    shutil.rmtree("source")
+    shutil.rmtree("target")
+    command = [Path(sys.executable).with_name("lbi"), "predict", "run", "test/red", "test/blue/0.png"]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    assert pd.read_csv(StringIO(printed)).label.tolist() == ["red", "red", "red", "blue"]
+
+
+def test_embeddings_choices_and_seeds(lbi):
+    for name, (x, y, _) in {"source": blobs(100, 0, 0.3), "target": blobs(20, 1), "test": blobs(40, 2)}.items():
+        np.savez(name, features=x, labels=np.array(["=1+1", "007"])[y])
+    np.savez("scrambled", features=np.load("test.npz")["features"], labels=["007"] * 20 + ["=1+1"] * 20)
+    fit = ["fit", "source.npz", "--target", "target.npz", "--epochs", 1]
+    lbi(*fit, "--test", "test.npz", "--out", "first")
+    lbi(*fit, "--test", "scrambled.npz", "--out", "second")
+    for file in ("weights.csv", "model.safetensors"):  # the same seed, and test labels steer nothing
+        assert Path("first", file).read_bytes() == Path("second", file).read_bytes()
+    assert ",=1+1" not in Path("first/weights.csv").read_text() + lbi("predict", "first", "test.npz")
+
+    worst, *_, best = load_run("first").weights.sort_values("weight").item
+    Path("choices.csv").write_text(f"Item;Choice\n{worst};Keep\n{best};ignore\n")
+    assert "cross-validation" in lbi(*fit, "--choices", "choices.csv", "--out", "third")
+    third = load_run("third")
+    assert third.weights.set_index("item").weight[[worst, best]].tolist() == [1, 0]
+    assert third.metrics["test_items"] == 20
+
+
+def test_a_mistake_is_one_line_and_writes_nothing(lbi, folders):
+    def fails(*arguments, source="source", target="target"):
+        return lbi("fit", source, "--target", target, "--out", "run", *SMALL, *arguments, status=1)
+
+    assert "gone does not exist" in fails(source="gone")
+    assert "has no class" in fails(target="target/red")
+    assert "no model named" in fails("--arch", "resnet19")
+    assert "Cannot read" in fails("--choices", "gone.csv")
+    assert "nothing is left" in fails("--test", "target")
+    assert "two classes" in fails(target=colour_folders(Path("one"), ["red"]))
+    assert "'green' has no training example" in fails(
+        "--test", "test", target=colour_folders(Path("two"), ["red", "blue"])
+    )
+    Path("source/green/cut.jpg").write_bytes(b"\xff\xd8")
+    Path("target/red/empty.png").touch()
+    message = fails()
+    assert "cut.jpg" in message and "empty.png" in message
+    assert not Path("run").exists()
+
+    Path("run").mkdir()
+    Path("run/weights.csv").write_text("mine")
+    assert "already holds weights.csv" in fails()
+    assert Path("run/weights.csv").read_text() == "mine"
+
+
+def test_reproduce_reads_stored_results_without_the_data(lbi):
+    assert "not run" in lbi("reproduce", "imageclef", "--data", ".", "--budget", 0)
+    assert "Get the images from" in lbi("reproduce", "ignoring", "--data", ".", status=1)
+
+
+@pytest.mark.skipif("LBI_DATA" not in os.environ, reason="needs Office-31")
+def test_office31(lbi):
+    office = Path(os.environ["LBI_DATA"]) / "office31"
+    options = ["--out", "run", "--frozen", "--arch", "resnet18.tv_in1k", "--size", 64]
+    for name, part in zip(("target", "test"), k_shot(load_domain(office / "webcam"), 1), strict=True):
+        part.table.to_csv(f"{name}.csv", index=False)
+    lbi("fit", office / "dslr", "--target", "target.csv", "--test", "test.csv", *options)
+    metrics = load_run("run").metrics
+    assert metrics["verdict"] == "The source helped." and metrics["accuracy"]["lbi"] > 0.6
