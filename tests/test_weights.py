@@ -235,21 +235,22 @@ def test_class_ids_beyond_the_model_are_refused():
         fitted(LearnByIgnoring(loader(SOURCE[0], SOURCE[1] + 1)))
 
 
-def test_regression():
+@pytest.mark.parametrize("useless", [False, True])
+def test_regression(useless):
     def line(n, seed):
         x = blobs(n, seed)[0]
-        return x, x[:, :1] - x[:, 3:4]
+        return x, x[:, :1] - x[:, 3:4] + 0.3 * x[:, 5:6] * x[:, 6:7]
+
+    def loss(cb):
+        data = {"train": line(48, 1), "valid": line(200, 2), "make_model": partial(mlp, outputs=1)}
+        return fitted(cb, epochs=9, loss=nn.MSELoss(), **data).recorder.values[-1][1]
 
     x, y = line(200, 0)
-    cb = LearnByIgnoring(loader(x, torch.where(torch.from_numpy(SOURCE[2])[:, None], -y, y)))
-    options = {"train": line(48, 1), "valid": line(64, 2), "loss": nn.MSELoss(), "make_model": partial(mlp, outputs=1)}
-    losses = [fitted(one, epochs=24, **options).recorder.values[-1][1] for one in (cb, all_of(cb))]
-    assert found(cb) > 0.85
-    assert losses[0] < losses[1] / 2
-
-
-def all_of(cb):
-    return LearnByIgnoring(cb.source_dl, a="off", b="fixed")
+    source = loader(x, y.roll(1) if useless else torch.where(torch.from_numpy(SOURCE[2])[:, None], -y, y))
+    ours = loss(cb := LearnByIgnoring(source))
+    assert ours < 1.25 * loss(LearnByIgnoring(source, a="off", b="off"))
+    assert ours < loss(LearnByIgnoring(source, a="off", b="fixed", gamma=1.0)) / 2
+    assert useless or found(cb) > 0.85
 
 
 class TextTransformer(nn.Module):

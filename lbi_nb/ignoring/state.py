@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Mode', 'Settings', 'pinned_weights', 'item_weights', 'weight_table', 'State']
 
-# %% ../../nbs/27_state.ipynb #38b39618
+# %% ../../nbs/27_state.ipynb #15d584e3
 import math
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -18,7 +18,7 @@ from torch import Tensor
 
 from ..data.source import Feed
 from ..data.storage import InputError
-from .judging import Reader, class_offset, judge
+from .judging import Reader, class_offset, is_regression, judge
 from .levels import Levels, make_twin
 from .variables import KEEP_FROM, IgnoringVariables
 
@@ -79,7 +79,7 @@ def weight_table(levels: Levels, feed: Feed) -> pd.DataFrame:
     b = np.nan if levels.b is None else np.where(feed.shared, levels.b.values.cpu(), np.nan)
     return feed.table.assign(weight=weight, keep=weight >= KEEP_FROM, a=a, b=b)
 
-# %% ../../nbs/27_state.ipynb #d1c1c2c6
+# %% ../../nbs/27_state.ipynb #33fdb01a
 class State:
     "The source, the labelled target data (training data first), and the `levels` that are learned from them."
 
@@ -103,7 +103,8 @@ class State:
         "Choose gamma and start A and B from the model's features, unless that has been done."
         levels, wanted = self.levels, self.settings.evidence and bool(self.learned)
         choose = self.settings.gamma == "auto" and levels.b is not None
-        if self.n_classes and not levels.judged and (wanted or (choose and not levels.history)):
+        readable = self.n_classes or is_regression(self.targets[0].targets)
+        if readable and not levels.judged and (wanted or (choose and not levels.history)):
             pinned = self.pinned if wanted else self.pinned.nan_to_num(1.0)
             verdict = judge(self.read, self.source, self.targets, self.n_classes, pinned)
             levels.gamma = verdict.gamma if choose else levels.gamma

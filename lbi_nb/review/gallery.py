@@ -35,7 +35,7 @@ def thumbnail(item: str, x: Tensor | None = None, size: int = 128) -> str | None
     picture.save(encoded := io.BytesIO(), "WEBP", quality=80)
     return "data:image/webp;base64," + base64.b64encode(encoded.getvalue()).decode()
 
-# %% ../../nbs/51_gallery.ipynb #b99fccc2
+# %% ../../nbs/51_gallery.ipynb #cc1c1d1d
 TEMPLATES = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
 _CARD = TEMPLATES.from_string(
     """<figure class="tex2jax_ignore mathjax_ignore" style="margin: 0; font-size: 12px; line-height: 1.35">
@@ -43,13 +43,14 @@ _CARD = TEMPLATES.from_string(
 <img src="{{ picture }}" alt="{{ name }}" style="width: 100%; border-radius: 4px; display: block">
 {% endif %}
 <figcaption style="overflow-wrap: anywhere; margin-top: 4px"><b>{{ row.label }}</b> · {{ weight }}<br>
-<span style="opacity: 0.7">{{ source }}: {{ name }}</span></figcaption></figure>"""
+<span style="opacity: 0.7">{{ name }}<br>{{ source }}</span></figcaption></figure>"""
 )
 
 def card(row: pd.Series, x: Tensor | None = None) -> str:
     "The HTML for one row of a weights table; `x` holds the source's arrays, if it has any."
     picture = thumbnail(str(row["item"]), None if x is None else x[row.name])
-    name, source = "/".join(PurePath(str(row["item"])).parts[-2:]), "/".join(PurePath(row.source).parts[-2:])
+    name, source = str(row["item"]), "/".join(PurePath(row.source).parts[-2:])
+    name = PurePath(name).name if PurePath(name).is_absolute() else name
     return _CARD.render(row=row, picture=picture, name=name, source=source, weight=f"{row.weight:.2f}")
 
 class Gallery(str):
@@ -59,10 +60,10 @@ class Gallery(str):
         return str(self)
 
 def gallery(weights: pd.DataFrame, ignored: bool = True, n: int = 16, x: Tensor | None = None) -> Gallery:
-    "The `n` items of lowest weight or, if not `ignored`, the highest-weighted of each class in turn."
+    "The `n` most `ignored` items, or the most useful; a few of each class, so that one cannot fill the page."
     rows = weights.sort_values("weight", ascending=ignored, kind="stable")
-    if not ignored:
-        rows = rows[rows.keep]
-        rows = rows.iloc[rows.groupby(rows.label.astype(str)).cumcount().argsort(kind="stable")]
+    rows = rows[rows.keep != ignored]
+    classes = rows.groupby(rows.label.astype(str))
+    rows = classes.head(max(4 if ignored else 1, -(-n // max(classes.ngroups, 1))))
     style = "display: grid; grid-template-columns: repeat(auto-fill, minmax(104px, 1fr)); gap: 14px"
     return Gallery(f'<div style="{style}">{"".join(card(row, x) for _, row in rows.head(n).iterrows())}</div>')

@@ -38,7 +38,7 @@ tr:last-child { font-weight: 700 }
 .plot { width: 100% }
 """
 
-# %% ../../nbs/52_report.ipynb #235ab9f4
+# %% ../../nbs/52_report.ipynb #2e409477
 _PAGE = TEMPLATES.from_string("""<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
@@ -66,9 +66,11 @@ The source's loss counts {{ "%.2g" % metrics.gamma }} times as much as the targe
 <div>{{ plot("source", "By source", "The mean weight of each source's items.") }}
 {{ plot("history", "Over training", "Weights start from evidence in the features, and are frozen part-way.") }}</div>
 </div>
-<h2>Lowest weights</h2><p class="note">The most ignored items, with their source labels and weights.</p>
+<h2>Most ignored</h2>
+<p class="note">{{ "The lowest weights, a few from each class." if ignored else "No item is ignored." }}</p>
 {{ lowest | safe }}
-<h2>Most useful</h2><p class="note">The highest-weighted items of each class in turn.</p>
+<h2>Most useful</h2>
+<p class="note">{{ "The highest weights, a few from each class." if ignored < total else "No item is kept." }}</p>
 {{ highest | safe }}
 </body></html>
 """)
