@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['summary', 'fit', 'demo', 'predict', 'reproduce', 'bench']
 
-# %% ../nbs/70_commands.ipynb #760c059b
+# %% ../nbs/70_commands.ipynb #9437a775
 import importlib
 import itertools
 import os
@@ -26,11 +26,11 @@ from .experiments import speed
 from .experiments.runner import local_workers
 from .ignoring.fitting import fit_run
 from .ignoring.models import SMALL_CNN
-from .ignoring.runs import Run, check_free, load_predictor
+from .ignoring.runs import UNFINISHED, Run, check_free, load_predictor
 from .ignoring.verdict import METHOD_NAMES, describe_gain
-from .review.report import write_report
+from .review.report import report_html
 
-# %% ../nbs/70_commands.ipynb #8cf781ef
+# %% ../nbs/70_commands.ipynb #07f6ec7e
 def summary(run: Run) -> str:
     "The result of a run, for a terminal."
     metrics, ignored = run.metrics, int((~run.weights.keep).sum())
@@ -44,9 +44,8 @@ def fit(source: Any, target: Any, out: str | Path, **options: Any) -> Run:
     "Run `fit_run`, store the run and its report in `out`, and print the result."
     check_free(out)
     source = load_domain(source)
-    run = fit_run(source, target, **options)
-    run.save(out)
-    write_report(run, Path(out) / "report.html", source.x)
+    run = fit_run(source, target, checkpoints=Path(out) / UNFINISHED, **options)
+    run.save(out, {"report.html": report_html(run, source.x)})
     print(summary(run))
     print(f"Wrote the model, weights.csv, cleaned.csv, metrics.json and report.html to {out}.")
     return run

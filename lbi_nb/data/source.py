@@ -108,7 +108,7 @@ def make_feed(data: Any, train: Any) -> Feed:
         raise InputError("With several labels an item, source and target need the same vocab.")
     return Feed(dl, targets, torch.from_numpy(match_classes(own, classes)))
 
-# %% ../../nbs/07a_source.ipynb #1ca7539d
+# %% ../../nbs/07a_source.ipynb #3ef5850e
 def _own_order(dl: Any) -> np.ndarray:
     "One pass in the loader's own order, which honours weighted and sorted samplers."
     return np.array(dl.get_idxs() if isinstance(dl, DataLoader) else list(dl.sampler))
@@ -128,9 +128,10 @@ class SourceCallback(Callback):
         self.feed = make_feed(self.source_dl, self.train_dl)
         self.task_head = find_head(self.network, self.named_head)
 
-    def batches(self, dl: Any, rows: np.ndarray, steps: int) -> Iterator[Batch]:
-        "`steps` shuffled batches from `rows` of `dl`."
-        plan = plan_batches(lambda: rows[torch.randperm(len(rows)).numpy()], steps, batch_size(dl) * rank_count())
+    def batches(self, dl: Any, rows: np.ndarray, steps: int, share: float = 1.0) -> Iterator[Batch]:
+        "`steps` shuffled batches from `rows` of `dl`, each `share` of its batch size, or at least 8 for BatchNorm."
+        bs = max(math.ceil(share * batch_size(dl)), min(batch_size(dl), 8))
+        plan = plan_batches(lambda: rows[torch.randperm(len(rows)).numpy()], steps, bs * rank_count())
         return RowLoader(dl, own_columns(plan), self.model_device).batches(self.n_inputs)
 
     def plan_epoch(self, source_rows: np.ndarray, held_out: np.ndarray | None = None) -> None:
@@ -144,7 +145,8 @@ class SourceCallback(Callback):
         longest = max(len(self.feed.targets) / batch_size(self.feed.dl), len(train.dataset) / batch_size(train))
         steps = self.epoch_steps or math.ceil(longest / rank_count())
         self.learn.dl = RowLoader(train, plan_batches(one_pass, steps, batch_size(train)), self.model_device)
-        self.source_batches = self.batches(self.feed.dl, source_rows, steps) if len(source_rows) else iter(())
+        share = len(source_rows) / len(self.feed.targets)  # rows that are left out cost no time
+        self.source_batches = self.batches(self.feed.dl, source_rows, steps, share) if share else iter(())
 
     def before_train(self) -> None:
         if self.feed is None:

@@ -106,7 +106,7 @@ class _WithState(SourceCallback):
     def after_create(self) -> None:
         extend_checkpoints(self.learn)
 
-# %% ../../nbs/28_callback.ipynb #37ea08c5
+# %% ../../nbs/28_callback.ipynb #7c0137a2
 def _warn_if_stuck(state: State, encoder_trains: bool) -> None:
     settings, levels = state.settings, state.levels
     if settings.a == "learned" and not levels.judged and not (settings.lam and encoder_trains):
@@ -138,6 +138,7 @@ class _WithEpochs(_WithState):
             state.record()
         self._plan(state, settled)
         self.pretraining, self.offset, self.n_batches = state.pretrains(settled), state.offset(), 0
+        self.estimators: dict = {}
         if state.levels.twin is not None:
             follow(state.levels.twin, self.network)
         groups = {parameter: group for group, members in enumerate(self.opt.param_lists) for parameter in members}
@@ -166,7 +167,7 @@ class _WithEpochs(_WithState):
     def after_fit(self) -> None:
         set_columns(self.learn)
 
-# %% ../../nbs/28_callback.ipynb #7f2db4a1
+# %% ../../nbs/28_callback.ipynb #f4734917
 class LearnByIgnoring(_WithEpochs):
     "Train on `source_dl` beside the learner's own data, and learn a weight for each source item."
     order = 10.5  # after MixedPrecision, before GradientClip
@@ -190,7 +191,8 @@ class LearnByIgnoring(_WithEpochs):
             return
         state, hypers = self.ignoring, list(self.opt.hypers)
         lrs = {name: float(hypers[group]["lr"]) for name, group in self.groups.items()}
-        step = self.this_step = Step(state.levels, self.network, self.plain_loss, lrs, self.learning, self.precision)
+        step = Step(state.levels, self.network, self.plain_loss, lrs, self.learning, self.precision, self.estimators)
+        self.this_step = step
         source = [next(self.source_batches) for _ in range(self.n_batches)]
         if self.pretraining:
             for name in hypers[0].keys() & {"lr", "mom", "wd"}:

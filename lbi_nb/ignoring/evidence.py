@@ -4,11 +4,13 @@
 
 # %% auto #0
 __all__ = ['NOISE_RATES', 'THRESHOLD_QUANTILES', 'GAMMAS', 'Pool', 'landmark_features', 'make_pool', 'chance_sound',
-           'share_with_neighbours', 'target_agreement', 'peer_agreement', 'soundness', 'likely_gamma', 'choose_gamma']
+           'share_with_neighbours', 'target_agreement', 'by_company', 'peer_agreement', 'soundness', 'likely_gamma',
+           'choose_gamma']
 
-# %% ../../nbs/25_evidence.ipynb #73aa3e48
+# %% ../../nbs/25_evidence.ipynb #ea153d1c
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -16,17 +18,19 @@ from torch.nn.functional import normalize, one_hot, pad
 
 from lbi_nb.ignoring.probe import (
     SHARPNESS,
+    Neighbours,
     beats_chance,
     best_sharpness,
     centre_and_scale,
     class_targets,
     kernel_features,
     left_out_scores,
+    nearest,
     standardise,
     to_sphere,
 )
 
-# %% ../../nbs/25_evidence.ipynb #320e2d70
+# %% ../../nbs/25_evidence.ipynb #f63905c2
 @dataclass
 class Pool:
     "Target rows and then source rows, as kernel features; the target's classes have the lowest labels."
@@ -42,6 +46,11 @@ class Pool:
     @property
     def shared(self) -> Tensor:
         return self.labels < self.n_shared
+
+    @cached_property
+    def neighbours(self) -> list[Neighbours]:
+        "Within each source."
+        return [nearest(self.x[rows], itself=False) for rows in self.each_source(~self.target)]
 
     def each_source(self, among: Tensor) -> list[Tensor]:
         "A mask for each source's rows `among` those given."
@@ -98,18 +107,13 @@ def chance_sound(scores: Tensor, labels: Tensor, sharpness: Tensor = SHARPNESS, 
     seen = (1 - rate) * unspoiled[model] + rate / n_classes
     return (right[model, :n] * (1 - rate + rate / n_classes) / seen).clamp(0, 1)
 
-# %% ../../nbs/25_evidence.ipynb #04141ec4
+# %% ../../nbs/25_evidence.ipynb #3c7af7f9
 def share_with_neighbours(scores: Tensor, x: Tensor, labels: Tensor) -> Tensor:
-    "Average `scores` over three hops to the ten nearest rows with the same label."
+    "Average `scores` over three hops to the nearest rows with the same label."
     shared = scores.clone()
     for label in labels.unique():
         rows = labels == label
-        unit, values = normalize(x[rows]), scores[rows]
-        similarity, neighbours = (unit @ unit.T).topk(min(10, len(unit)))
-        closeness = (4 * similarity).softmax(1)[..., None]
-        for _ in range(3):
-            values = (closeness * values[neighbours]).sum(1)
-        shared[rows] = values
+        shared[rows] = nearest(x[rows]).average(scores[rows], hops=3)
     return shared
 
 # %% ../../nbs/25_evidence.ipynb #ab9d636d
@@ -129,7 +133,12 @@ def target_agreement(pool: Pool) -> Tensor | None:
         agreement[rows] = chance_sound(local, labels, sharpness) ** 2
     return agreement
 
-# %% ../../nbs/25_evidence.ipynb #102aa96f
+# %% ../../nbs/25_evidence.ipynb #6228de95
+def by_company(agreement: Tensor, neighbours: Neighbours) -> Tensor:
+    "`agreement`, lowered where a row's neighbours are doubted more than is usual, and raised where less."
+    ratio = (neighbours.average(agreement[:, None], hops=2)[:, 0] + 0.01) / (agreement.mean() + 0.01)
+    return (agreement.logit(1e-6) + 4 * ratio.log()).sigmoid()
+
 def peer_agreement(pool: Pool, trust: Tensor) -> Tensor | None:
     "For each row, how far the other rows, weighted by `trust`, bear out its label; None if they cannot tell."
     counts = torch.bincount(pool.labels)
@@ -139,8 +148,9 @@ def peer_agreement(pool: Pool, trust: Tensor) -> Tensor | None:
         scores = left_out_scores(pool.x, targets, trust * agreement * balance)
         if first and not any(beats_chance(scores[rows], pool.labels[rows]) for rows in (pool.target, ~pool.target)):
             return None
-        for rows in pool.each_source(~pool.target):
-            agreement[rows] = chance_sound(scores[rows], pool.labels[rows], usual=scores[pool.target])
+        for rows, neighbours in zip(pool.each_source(~pool.target), pool.neighbours, strict=True):
+            alone = chance_sound(scores[rows], pool.labels[rows], usual=scores[pool.target])
+            agreement[rows] = by_company(alone, neighbours)
     return agreement
 
 def soundness(pool: Pool) -> tuple[Tensor, Tensor] | None:

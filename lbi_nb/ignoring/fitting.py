@@ -106,7 +106,7 @@ def _describe(source: Domain, target: Domain, frozen: bool, arch: str) -> None:
         features = f"the features of {arch}" if source.x is None else "your embeddings"
         log.info("Mode: frozen. Training a small model on %s.", features)
 
-# %% ../../nbs/29e_fitting.ipynb #e211fe5a
+# %% ../../nbs/29e_fitting.ipynb #d7724284
 def fit_run(
     source: Data,
     target: Data,
@@ -116,7 +116,7 @@ def fit_run(
     size: int = DEFAULT_SIZE,
     frozen: bool | None = None,
     seed: int = 0,
-    **options: Any,  # for `fit_defaults`, such as `epochs`
+    **options: Any,  # for `fit_defaults`, such as `epochs` or `checkpoints`
 ) -> Run:
     "Train with Learning by Ignoring, and compare it with the target alone and with all of the source."
     target, test = _set_test_aside(load_domain(target), None if test is None else load_domain(test))

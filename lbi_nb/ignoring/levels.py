@@ -6,7 +6,7 @@
 __all__ = ['trainable', 'make_twin', 'follow', 'gradient_of', 'add_gradient', 'overflowed', 'evaluating', 'snapshot', 'Levels',
            'Step']
 
-# %% ../../nbs/22_levels.ipynb #039c2e71
+# %% ../../nbs/22_levels.ipynb #6065f02c
 import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -20,7 +20,8 @@ from torch import Tensor, nn
 from ..data.batches import Batch
 from ..data.ranks import from_all_ranks, rank_mean
 from ..data.source import example_losses, linear_layers
-from .hypergradient import Parameters, Pass, hypergradient, rates_for_a, rates_for_b
+from .estimates import Estimator
+from .hypergradient import Parameters, Pass, rates_for_a, rates_for_b
 from .variables import IgnoringVariables
 
 # %% ../../nbs/22_levels.ipynb #5cf4c724
@@ -85,7 +86,7 @@ def snapshot(parameters: Parameters) -> dict[str, Tensor]:
     "A copy of `parameters`."
     return dict(zip(parameters, torch._foreach_mul(list(parameters.values()), 1.0), strict=True))
 
-# %% ../../nbs/22_levels.ipynb #4ffec24a
+# %% ../../nbs/22_levels.ipynb #412d81d1
 class Levels(nn.Module):
     "What Learning by Ignoring adds to a model: the twin, A and B. Either of A and B may be None, for off."
 
@@ -95,14 +96,15 @@ class Levels(nn.Module):
         self.history: list[Tensor] = []  # the weights at the start, and after each epoch
         self.judged, self.gamma = False, 1.0  # whether A and B have started from evidence; the gamma in use
 
-    def get_extra_state(self) -> tuple:
-        return self.history, self.judged, self.gamma
+    def get_extra_state(self) -> Tensor:
+        numbers = torch.tensor([self.judged, self.gamma, len(self.history)], dtype=torch.float64)
+        return torch.cat([numbers, *self.history])  # one tensor, so that a checkpoint needs no pickle
 
-    def set_extra_state(self, state: tuple) -> None:
-        history, self.judged, self.gamma = state
-        self.history = [weights.cpu() for weights in history]
+    def set_extra_state(self, state: Tensor) -> None:
+        judged, self.gamma, epochs = state[:3].tolist()
+        self.judged, self.history = bool(judged), list(state[3:].cpu().float().chunk(int(epochs))) if epochs else []
 
-# %% ../../nbs/22_levels.ipynb #ceda6e34
+# %% ../../nbs/22_levels.ipynb #64084637
 def _offset_losses(loss_func: Any, yb: tuple, offset: Tensor | None, output: Any) -> Tensor:
     return example_losses(loss_func, output if offset is None else output + offset, yb)
 
@@ -114,17 +116,12 @@ class _Trace:
     rates: dict[str, float]
     passes: list[tuple[Tensor, Pass, Tensor]]  # rows, the pass, its losses
 
-    def descend(self, guide_gradient: Parameters, size: float, log_odds: bool) -> None:
-        slopes = []
-        for _, repeat, known in self.passes:
-            estimate: dict[str, Any] = {"known": known, "epsilon": 0.03 if repeat.precision else 0.01}
-            if repeat.precision == torch.bfloat16:
-                repeat.precision, estimate = None, {}
-            slopes.append(hypergradient(repeat, self.before, guide_gradient, self.rates, **estimate))
+    def descend(self, estimate: Estimator, guide_gradient: Parameters, size: float, log_odds: bool) -> None:
+        slopes = [estimate(repeat, known, self.before, guide_gradient, self.rates) for _, repeat, known in self.passes]
         rows = torch.cat([rows for rows, _, _ in self.passes])
         self.variables.step(from_all_ranks(rows), from_all_ranks(torch.cat(slopes)), size, log_odds)
 
-# %% ../../nbs/22_levels.ipynb #2befc0c7
+# %% ../../nbs/22_levels.ipynb #5c7df708
 @dataclass
 class Step:
     "One three-level step of `model`, whose trainable parameters have the learning rates `lrs`."
@@ -134,6 +131,7 @@ class Step:
     lrs: dict[str, float]
     learning: bool = True  # whether `upper_level` will follow
     precision: torch.dtype | None = None
+    estimators: dict[nn.Module, Estimator] = field(default_factory=dict)  # shared by the steps of an epoch
     traces: list[_Trace] = field(default_factory=list)
 
     def _gradient(
@@ -188,4 +186,5 @@ class Step:
         with evaluating(self.model):
             guide_gradient, _ = self._gradient(self.model, guide)
         for trace in self.traces:
-            trace.descend(guide_gradient, size, self.levels.judged)
+            estimator = self.estimators.setdefault(trace.variables, Estimator())
+            trace.descend(estimator, guide_gradient, size, self.levels.judged)

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['report_html', 'write_report']
 
-# %% ../../nbs/52_report.ipynb #b7b20820
+# %% ../../nbs/52_report.ipynb #8234587f
 import base64
 import io
 from collections.abc import Callable
@@ -15,7 +15,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from ..data.storage import atomic_path
+from ..data.storage import write_text
 from ..ignoring.runs import Run
 from ..ignoring.verdict import METHOD_NAMES, describe_gain
 from .gallery import TEMPLATES, gallery
@@ -75,7 +75,7 @@ The source's loss counts {{ "%.2g" % metrics.gamma }} times as much as the targe
 </body></html>
 """)
 
-# %% ../../nbs/52_report.ipynb #7e407d68
+# %% ../../nbs/52_report.ipynb #d52f3da1
 def _drawn(plot: Callable[..., Any], *data: Any, height: float = 3.0) -> str:
     figure = Figure((5.4, height), layout="constrained")  # not through pyplot, which would need a display
     plot(*data, ax=figure.subplots())
@@ -109,5 +109,4 @@ def report_html(run: Run, x: Tensor | None = None) -> str:
 
 def write_report(run: Run, path: str | Path, x: Tensor | None = None) -> None:
     "Store the report on `run` at `path`."
-    with atomic_path(path) as scratch:
-        scratch.write_text(report_html(run, x), encoding="utf-8", errors="replace")
+    write_text(path, report_html(run, x))
