@@ -40,7 +40,8 @@ website:
           - 94_lbi_sweeps.ipynb
           - 95_multisource_results.ipynb
           - 96_amsat_results.ipynb
+          - 99_departures.ipynb
       - section: Benchmarks
-        contents: [90_ignoring_results.ipynb, 91_step_cost.ipynb, 97_kernel_speed.ipynb]
+        contents: [90_ignoring_results.ipynb, 91_step_cost.ipynb, 91a_feature_speed.ipynb, 97_kernel_speed.ipynb]
 
 metadata-files: [nbdev.yml]

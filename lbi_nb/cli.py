@@ -16,7 +16,7 @@ from typing import Any
 
 from . import __version__
 
-# %% ../nbs/71_cli.ipynb #14513396
+# %% ../nbs/71_cli.ipynb #84333f99
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> Any:
         self.exit(2, f"{self.prog}: error: {message} (see {self.prog} --help)\n")
@@ -35,7 +35,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add("--target", required=True, metavar="PATH", help="your own labelled data, in the same forms")
     add("--out", required=True, metavar="DIR", help="where to write the run; an earlier run is never overwritten")
     add("--test", metavar="PATH", help="data to measure accuracy on (default: held out from the target)")
-    add("--arch", metavar="NAME", help="a timm backbone (default: DINOv2-small)")
+    add("--arch", metavar="NAME", help="a timm backbone (default: convnext_tiny.fb_in22k)")
     add("--size", type=_whole(16, 2048), metavar="PX", help="the side that images are scaled to (default: 224)")
     mode = parser.add_mutually_exclusive_group().add_argument
     mode("--frozen", action="store_true", help="train on cached features (the default without a GPU)")
@@ -44,7 +44,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add("--choices", metavar="CSV", help="items to keep, ignore or relabel")
     add("--seed", type=_whole(0, 2**31), metavar="N", help="(default: 0)")
 
-# %% ../nbs/71_cli.ipynb #db4bab6e
+# %% ../nbs/71_cli.ipynb #3fab74e8
 TABLES = ("office31", "imageclef", "officehome", "officecaltech", "fewshot", "sweeps", "tuning")
 MODULES = dict.fromkeys(TABLES, "reproduce") | {name: name for name in ("ignoring", "multisource", "amsat", "kernels")}
 
@@ -56,6 +56,12 @@ def _add_reproduce(parser: argparse.ArgumentParser) -> None:
     add("--protocol", choices=["frozen", "paper"], help=f"for {', '.join(TABLES[:-1])} (default: frozen)")
     add("--workers", type=_whole(1, 1024), metavar="N", help="cells to run at once (default: 1)")
     add("--budget", type=float, metavar="SECONDS", help="start no cell after this long")
+
+def _add_bench(parser: argparse.ArgumentParser) -> None:
+    add, parts = parser.add_argument, ("steps", "slopes", "full", "frozen", "features", "scale")
+    add("part", nargs="?", default="steps", choices=parts, metavar="PART", help=f"{', '.join(parts)} (default: steps)")
+    add("--data", metavar="DIR", help="the folder of data sets, for full and frozen (default: $LBI_DATA)")
+    add("--out", metavar="DIR", help="where to store the timings (default: results)")
 
 def make_parser() -> argparse.ArgumentParser:
     "The parser of `lbi`."
@@ -70,8 +76,7 @@ def make_parser() -> argparse.ArgumentParser:
     predict.add_argument("run", metavar="DIR", help="the --out folder of lbi fit")
     predict.add_argument("files", nargs="+", metavar="FILE", help="images, folders of images, or .npz embeddings")
     _add_reproduce(command("reproduce", help="run a published experiment"))
-    bench = command("bench", help="time a three-level step on this machine")
-    bench.add_argument("--out", metavar="DIR", help="where to store the timings (default: results)")
+    _add_bench(command("bench", help="time lbi-nb beside its peers on this machine"))
     return parser
 
 # %% ../nbs/71_cli.ipynb #cc4a0057

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['summary', 'fit', 'demo', 'predict', 'reproduce', 'bench']
 
-# %% ../nbs/70_commands.ipynb #9437a775
+# %% ../nbs/70_commands.ipynb #e88fd51a
 import importlib
 import itertools
 import os
@@ -22,7 +22,6 @@ from .data.harm import digit_domains, random_labels, wreck_digits
 from .data.reading import image_files, load_domain, read_arrays
 from .data.splits import k_shot
 from .data.storage import InputError, cache_folder, table_text
-from .experiments import speed
 from .experiments.runner import local_workers
 from .ignoring.fitting import fit_run
 from .ignoring.models import SMALL_CNN
@@ -106,7 +105,9 @@ def reproduce(
     if table.attrs.get("failed"):
         raise SystemExit(1)
 
-# %% ../nbs/70_commands.ipynb #c5ac3c21
-def bench(out: str = "results") -> None:
-    "Time a three-level step beside a plain one, its floor and, if it is installed, Betty."
-    print(speed.bench(out).to_string())
+# %% ../nbs/70_commands.ipynb #7e8d96a8
+def bench(part: str = "steps", data: str | None = None, out: str = "results") -> None:
+    "Measure one part of the benchmarks, store its table in `out`, and print it."
+    from lbi_nb.experiments.bench import run_part  # it imports every feature; the other commands need not wait
+
+    print(run_part(part, out, data or os.environ.get("LBI_DATA")).round(3).to_string(index=False, na_rep=""))

@@ -278,7 +278,7 @@ def vit():
 
 
 @PRESETS
-@pytest.mark.parametrize("precision", [None, "bf16"])  # bf16 takes the exact slope, through attention
+@pytest.mark.parametrize("precision", [None, "bf16"])
 @pytest.mark.parametrize("make_model, make_data", [(TextTransformer, sentences), (vit, pictures)])
 def test_transformers(preset, precision, make_model, make_data):
     (x, y), wrong = make_data(96, 0), SOURCE[2][:96]

@@ -20,8 +20,8 @@ from .domains import Domain
 from .images import check_images, image_tensors
 from .storage import FORMAT_VERSION, InputError, cache_folder
 
-# %% ../../nbs/05_features.ipynb #1b86d94e
-DEFAULT_ARCH = "vit_small_patch14_dinov2.lvd142m"
+# %% ../../nbs/05_features.ipynb #1b432bb0
+DEFAULT_ARCH = "convnext_tiny.fb_in22k"
 DEFAULT_SIZE = 224
 
 def default_device() -> torch.device:

@@ -6,9 +6,7 @@
 __all__ = ['CONTENDERS', 'CASES', 'QUERIES', 'cvxopt_kmm', 'skada_kmm', 'sklearn_mmd', 'gaussian_pair', 'weighted_mmd2',
            'kernel_cell', 'summarise_timings', 'reproduce_kernels']
 
-# %% ../../nbs/69_kernel_timings.ipynb #0fefd545
-import re
-import time
+# %% ../../nbs/69_kernel_timings.ipynb #93e0ac8e
 import warnings
 from collections.abc import Callable
 from concurrent.futures import Executor
@@ -18,12 +16,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from joblib.externals import loky
 from sklearn.metrics.pairwise import rbf_kernel
 
 from .amsat import STARTS
 from .runner import grid
 from .tasks import DIVERSE, by_method, grid_runner, load_task, some_labels
+from .timing import alone, measured, timed
 from ..kernel.kmm import kmm
 from ..kernel.mmd import mmd
 from ..multisource.amsat import AMSAT
@@ -70,33 +68,19 @@ def weighted_mmd2(X: np.ndarray, Y: np.ndarray, gamma: float, weights: np.ndarra
     Z, w = np.vstack([X, Y]).astype(float), np.r_[weights / len(X), np.full(len(Y), -1 / len(Y))]
     return float(sum(w[i] @ rbf_kernel(Z[i], Z, gamma=gamma) @ w for i in np.array_split(np.arange(len(Z)), 32)))
 
-# %% ../../nbs/69_kernel_timings.ipynb #ba0c4d1d
-def _megabytes(field: str) -> float:
-    return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
-
-def _timed(action: Callable[[], Any]) -> tuple[Any, dict[str, float]]:
-    cpu, wall = time.process_time(), time.perf_counter()
-    return action(), {"cpu s": time.process_time() - cpu, "wall s": time.perf_counter() - wall}
-
+# %% ../../nbs/69_kernel_timings.ipynb #44591265
 def _measure(contender: str, problem: dict[str, Any], seed: int) -> dict[str, float]:
     X, Y = gaussian_pair(**problem, seed=seed)
     solve = partial(CONTENDERS[contender], gamma=(gamma := 1 / (2 * X.shape[1])))
     with warnings.catch_warnings(action="ignore"):
         solve(X[:200], Y[:200])
-        held = _megabytes("VmRSS")
-        found, figures = _timed(lambda: solve(X, Y))
-    figures |= {"extra MB": _megabytes("VmHWM") - held, "peak MB": _megabytes("VmHWM")}
+        found, figures = measured(lambda: solve(X, Y))
     if np.ndim(found) == 0:
         return figures | {"MMD²": found**2}
     checked = {"MMD²": weighted_mmd2(X, Y, gamma, found)} if len(X) <= 8000 else {}
     return figures | checked | {"largest weight": found.max()}
 
-def _alone(action: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
-    one_thread = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1")
-    with loky.ProcessPoolExecutor(1, env=one_thread) as process:
-        return process.submit(action, *arguments, **options).result()
-
-# %% ../../nbs/69_kernel_timings.ipynb #edecabba
+# %% ../../nbs/69_kernel_timings.ipynb #7d8d3b20
 def _problem(n: int, m: int, columns: int, shift: float = 0.3, dtype: str = "float64") -> dict[str, Any]:
     return {"n": n, "m": m, "columns": columns, "shift": shift, "dtype": dtype}
 
@@ -114,9 +98,9 @@ CASES = {
 def kernel_cell(case: str, seed: int) -> dict[str, Any]:
     "The figures of each contender on one problem."
     problem, contenders = CASES[case]
-    return {"figures": {name: _alone(_measure, name, problem, seed) for name in contenders}}
+    return {"figures": {name: alone(_measure, name, problem, seed, threads=1) for name in contenders}}
 
-# %% ../../nbs/69_kernel_timings.ipynb #f8fe22b3
+# %% ../../nbs/69_kernel_timings.ipynb #53c03e98
 QUERIES = {"AMSAT query, 550 labels": STARTS["warm"], "AMSAT query, 3,000 labels": DIVERSE}
 
 def _measure_queries(case: str, seed: int, data: Path, queries: int = 40) -> dict[str, Any]:
@@ -133,10 +117,10 @@ def _measure_queries(case: str, seed: int, data: Path, queries: int = 40) -> dic
     for name, refit in [("AMSAT", False), ("refit all", True)]:
         al = AMSAT(split.train.X, some_labels(split, QUERIES[case], seed), split.train.domain, split.target, seed=seed)
         al.committee.relation(al.settings.beta1)
-        figures[name] = {unit: total / queries for unit, total in _timed(partial(query, al, refit))[1].items()}
+        figures[name] = {unit: total / queries for unit, total in timed(partial(query, al, refit))[1].items()}
     return {"figures": figures}
 
-# %% ../../nbs/69_kernel_timings.ipynb #1290441a
+# %% ../../nbs/69_kernel_timings.ipynb #05124186
 def summarise_timings(cells: pd.DataFrame) -> pd.DataFrame:
     "The median of each figure over the seeds, with the range of CPU times."
     rows = by_method(cells, "figures")
@@ -153,5 +137,6 @@ def reproduce_kernels(
     small = [case for case, (problem, _) in CASES.items() if (problem["n"], problem["columns"]) == (2000, 50)]
     cells = grid(seed=0, case=list(CASES)) + grid(seed=[1, 2], case=small)
     kernels = run("kernels", kernel_cell, cells)
-    queries = run("kernels", partial(_alone, _measure_queries), grid(case=list(QUERIES), seed=range(2)), data=data)
+    query_cell = partial(alone, _measure_queries, threads=1)
+    queries = run("kernels", query_cell, grid(case=list(QUERIES), seed=range(2)), data=data)
     return summarise_timings(pd.concat([kernels, queries]))

@@ -164,11 +164,11 @@ def run_grid(
     rows = [done.get(key) or {**cell, "status": "not run", **failures.get(key, {})} for key, cell in wanted]
     return pd.DataFrame(rows)
 
-# %% ../../nbs/60_runner.ipynb #ab5535e5
-def local_workers(count: int) -> Executor:
-    "An executor of `count` processes that share this machine's cores, and its GPU."
+# %% ../../nbs/60_runner.ipynb #6f49c726
+def local_workers(count: int, threads: int | None = None) -> Executor:
+    "An executor of `count` processes that share this machine's GPU, and its cores unless each is given `threads`."
     if count < 1:
         raise InputError(f"The number of workers must be at least 1, not {count}.")
-    threads = str(max(1, cpu_count() // count))
-    limits = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], threads)
+    threads = threads or max(1, cpu_count() // count)
+    limits = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], str(threads))
     return loky.ProcessPoolExecutor(count, env=limits)

@@ -50,8 +50,8 @@ def _trials(target: Domain, test: Domain | None, frozen: bool, seed: int) -> tup
     trials = [(target[fold != number], target[fold == number]) for number in (numbers if frozen else numbers[:1])]
     return trials, "cross-validation on the target" if frozen else "a held-out fifth of the target"
 
-# %% ../../nbs/29e_fitting.ipynb #b6cbf0e4
-DROP_SHARES = (0.0, 0.1, 0.25, 0.4, 0.6, 0.8, 1.0)
+# %% ../../nbs/29e_fitting.ipynb #49c01088
+DROP_SHARES = (0.0, 0.1, 0.25, 0.5, 0.75, 1.0)
 
 @dataclass
 class _Job:

@@ -1,0 +1,24 @@
+name: Publish the site
+on:
+  push:
+    branches: [main]
+permissions:
+  contents: read
+  pages: write
+  id-token: write
+concurrency: pages
+jobs:
+  publish:
+    runs-on: ubuntu-latest
+    environment: github-pages
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - uses: quarto-dev/quarto-actions/setup@v2
+      - run: make docs
+      - uses: actions/upload-pages-artifact@v3
+        with:
+          path: _docs
+      - uses: actions/deploy-pages@v4
