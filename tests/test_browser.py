@@ -21,7 +21,7 @@ nbformat = pytest.importorskip("nbformat")
 CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium on the PATH")
 expect = playwright.expect
-expect.set_options(timeout=120_000)
+expect.set_options(timeout=90_000)
 
 MARKUP = "<img src=x onerror=alert(1)> $1 or $2"
 WIDGETS = f"""
@@ -73,9 +73,9 @@ def lab(tmp_path):
 
 def test_both_widgets_in_jupyterlab(lab, page, tmp_path):
     page.goto(lab)
-    expect(page.get_by_text("| Idle")).to_be_visible()
+    page.wait_for_function("window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'")
     page.evaluate("void jupyterapp.commands.execute('notebook:run-all-cells')")
-    reviewer, panel = (page.locator(".jp-OutputArea-output.jupyter-widgets").nth(at) for at in range(2))
+    reviewer, panel = (page.locator(".jp-OutputArea-child:has(.widget-vbox)").nth(at) for at in range(2))
 
     expect(reviewer).to_contain_text("Page 1 of 2, 24 items.")
     page.wait_for_function("document.querySelector('.widget-gridbox img')?.naturalWidth > 0")

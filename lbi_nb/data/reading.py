@@ -5,12 +5,14 @@
 # %% auto #0
 __all__ = ['PARTS', 'DomainLike', 'image_files', 'read_table', 'tidy_table', 'read_arrays', 'load_domain']
 
-# %% ../../nbs/03_reading.ipynb #3d2cf5f9
+# %% ../../nbs/03_reading.ipynb #4bf334e9
 import csv
 import os
+import re
 import zipfile
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from io import StringIO
 from pathlib import Path
 from typing import TypeAlias
 
@@ -56,18 +58,22 @@ def _folder_table(folder: Path) -> pd.DataFrame:
     rows = [(str(file), entry.name) for entry, files in images.items() for file in files]
     return pd.DataFrame(rows, columns=["item", "label"])
 
-# %% ../../nbs/03_reading.ipynb #a735b999
+# %% ../../nbs/03_reading.ipynb #478c4548
+_HEADER = re.compile(r"""(^|[,;\t|])[ "]*(path|item|file|filename)[ "]*([,;\t|]|$)""", re.IGNORECASE | re.MULTILINE)
+
 def read_table(path: str | Path) -> pd.DataFrame:
-    "A UTF-8 CSV file as text cells, whatever its separator."
+    "A UTF-8 CSV file as text cells, whatever its separator, from the line that names the path column."
     try:
-        table = pd.read_csv(
-            path, sep=None, engine="python", encoding="utf-8-sig", dtype=str, keep_default_na=False, header=None
-        )
+        text = Path(path).read_text(encoding="utf-8-sig")
+        above = text.count("\n", 0, found.start()) if (found := _HEADER.search(text)) else 0
+        lines = StringIO(text.split("\n", above)[-1])
+        table = pd.read_csv(lines, sep=None, engine="python", dtype=str, keep_default_na=False, header=None)
     except UnicodeError as error:
         raise InputError(f"{path} is not UTF-8 text: save it as 'CSV UTF-8'.") from error
     except (OSError, ValueError, csv.Error) as error:
-        raise InputError(f"Cannot read {path} as a table whose first line names the columns: {error}") from error
-    return table.iloc[1:].set_axis(table.iloc[0], axis=1).apply(unquote_text).rename(index=lambda row: row + 1)
+        raise InputError(f"Cannot read {path} as a table with named columns: {error}") from error
+    cells = table.iloc[1:].set_axis(table.iloc[0], axis=1).apply(unquote_text)
+    return cells.rename(index=lambda row: row + 1 + above)
 
 def tidy_table(table: pd.DataFrame, name: object, needs: Sequence[str]) -> pd.DataFrame:
     "`table` with plain column names, trimmed cells and no blank rows, and a value in each of the columns `needs`."
@@ -76,7 +82,7 @@ def tidy_table(table: pd.DataFrame, name: object, needs: Sequence[str]) -> pd.Da
         table = table.rename(columns=dict.fromkeys(["path", "file", "filename"], "item"))
     if any(list(table.columns).count(column) != 1 for column in needs):
         wanted = " and ".join(needs).replace("item", "path (or item)")
-        raise InputError(f"The first line of {name} must name the columns {wanted}, once each, not {list(table)}.")
+        raise InputError(f"The header of {name} must name the columns {wanted}, once each, not {list(table)}.")
     table = table.convert_dtypes().astype("string").fillna("").apply(lambda column: column.str.strip())
     table = table[(table != "").any(axis=1)]
     for column in needs:

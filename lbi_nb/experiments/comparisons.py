@@ -27,7 +27,7 @@ from .methods import Method
 from .protocols import FROZEN, Protocol, Task, accuracy_on
 from .runner import Cell, grid, run_grid
 
-# %% ../../nbs/62_comparisons.ipynb #52864b7e
+# %% ../../nbs/62_comparisons.ipynb #6c73885b
 @lru_cache(maxsize=8)
 def _whole(folder: Folder, data: Path) -> Domain:
     return read_folder(folder, data)
@@ -36,7 +36,7 @@ def _whole(folder: Folder, data: Path) -> Domain:
 def _parts(benchmark: Benchmark, short: str, data: Path, seed: int, shots: int | None, backbone: tuple) -> Parts:
     folder = next(folder for folder in benchmark.folders if folder.short == short)
     parts = benchmark_parts(_whole(folder, data), benchmark, seed, shots)
-    return Parts(*(embed(part, *backbone, exact=True) for part in parts)) if backbone else parts
+    return Parts(*(embed(part, backbone[0], backbone[1], exact=True) for part in parts)) if backbone else parts
 
 def make_task(
     benchmark: Benchmark, data: Path, name: str, protocol: Protocol, seed: int, shots: int | None = None

@@ -96,10 +96,10 @@ def _tuning_cells() -> list[dict[str, Any]]:
     common = {"shots": 6, "harm": HARMS[1:4], "seed": 100}
     return [cell for pair, arch in tasks for axis in axes for cell in grid(pair=pair, arch=arch, **axis, **common)]
 
-# %% ../../nbs/66_ignoring.ipynb #b6679dd6
+# %% ../../nbs/66_ignoring.ipynb #bc47da99
 PAPER_TASKS = ["A→W", "A→D", "D→W", "D→A", "W→D", "W→A"]
 _backbones = {"arch": [RESNET, DINO, DEFAULT_ARCH], "harm": "clean", "methods": [["defaults"]]}
-_full = {"arch": RESNET, "size": 64, "epochs": 3, "method": ["target only", "all source", "clean only", "defaults"]}
+_full = {"arch": RESNET, "size": 64, "epochs": 6, "method": ["target only", "all source", "clean only", "defaults"]}
 PARTS: dict[str, tuple[Any, list[dict[str, Any]]]] = {
     "harm": (harmful_cell, harmful_cells()),
     "tasks": (paper_task_cell, grid(pair=PAPER_TASKS, arch=[DEFAULT_ARCH, DINO], seed=SEEDS)),

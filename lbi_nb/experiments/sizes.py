@@ -65,7 +65,7 @@ def _scan(rows: int, folder: Path) -> Callable[[], Any]:
         (folder / str(row % 100) / f"{row}.jpg").touch()
     return partial(load_domain, folder)
 
-# %% ../../nbs/66e_sizes.ipynb #d433af5a
+# %% ../../nbs/66e_sizes.ipynb #58d3c7d3
 def _sources(rows: int) -> tuple[Any, Any, Any]:
     data = gaussian_sources([0.5, 1, 1.5, 2, 2.5], rows // 6)
     return data.X, keep_labels(data.y, data.domain, {f"source{k}": 0.1 for k in range(5)}), data.domain
@@ -90,7 +90,7 @@ JOBS: dict[str, Job] = {
     **{kind.__name__: partial(_estimator, kind) for kind in (PeerPool, PWMSTL, Pooling, KMMPooling, ASVM, DAM)},
     "AMSAT, 20 labels": _amsat,
     "scan a folder": _scan,
-    "predict": lambda rows, _: partial(_long_run(1).predict, _clusters(rows)[0].x.numpy()),
+    "predict": lambda rows, _: partial(_long_run(1).predict, np.asarray(_clusters(rows)[0].x)),
     "report": lambda rows, _: partial(report_html, _long_run(rows)),
     "open the reviewer": lambda rows, folder: partial(Reviewer, _long_run(rows).weights, folder / "choices.csv"),
 }

@@ -109,10 +109,10 @@ def betty(work: Workload, tuned: bool) -> Contender:
     groups = lambda net: [{"params": net.parameters(), "lr": LR}]  # noqa: E731
     return _timed(betty_step(model, feeds, groups, LAM, tuned, work.precision))
 
-# %% ../../nbs/66b_steps.ipynb #65b33f16
+# %% ../../nbs/66b_steps.ipynb #5e85d820
 def contenders(work: Workload) -> dict[tuple[str, str], Callable[[], Contender]]:
     "What makes each contender, by its precision and name."
-    found = {}
+    found: dict = {}
     for mixed in (False, True) if fast_precision(default_device()) else (False,):
         makers: dict[str, Callable[[Workload], Contender]] = {
             "plain step": through_callback,

@@ -40,7 +40,7 @@ def candidates(precision: torch.dtype | None) -> list[Estimate]:
     reusing = [Estimate(True, epsilon) for epsilon in ((3e-2,) if precision else EPSILONS)]
     return reusing + [Estimate(False, epsilon) for epsilon in EPSILONS]
 
-# %% ../../nbs/20a_estimates.ipynb #bc418136
+# %% ../../nbs/20a_estimates.ipynb #70aabfe0
 @dataclass
 class Estimator:
     "Hypergradients by the cheapest estimate that proves accurate."
@@ -54,7 +54,7 @@ class Estimator:
             ahead, behind = (estimate._replace(epsilon=sign * estimate.epsilon) for sign in (1, -1))
             slopes = ahead(repeat, known, *along)
             pair = [side / slopes.abs().max() for side in (slopes, behind(repeat, known, *along))]  # they can be 1e-20
-            tried.append((float(cosine_similarity(*pair, dim=0).nan_to_num(-1)), estimate, slopes))
+            tried.append((float(cosine_similarity(pair[0], pair[1], dim=0).nan_to_num(-1)), estimate, slopes))
             if tried[-1][0] > 0.99 or not (slopes.any() or repeat.precision):
                 break
         agreement, estimate, slopes = max(tried, key=lambda attempt: attempt[0])

@@ -67,9 +67,10 @@ class FusedAdam(OptimWrapper):
     def hypers(self) -> list[dict[str, float]]:
         return [{"lr": g["lr"], "mom": g["betas"][0], "wd": g["weight_decay"]} for g in self.opt.param_groups]
 
-# %% ../../nbs/29a_learner.ipynb #5025855e
+# %% ../../nbs/29a_learner.ipynb #75b670e4
 class CpuAutocast(MixedPrecision):
     "bfloat16 on a CPU, which needs no loss scaling."
+    scales: list[float]
 
     def before_fit(self) -> None:
         self.autocast, self.scales = torch.autocast("cpu", torch.bfloat16), []
@@ -79,7 +80,7 @@ def mixed_precision(device: torch.device) -> list[Callback]:
     "The callback, if any, that makes a backbone train faster on `device`."
     return [MixedPrecision()] if device.type == "cuda" else [CpuAutocast()] if fast_precision(device) else []
 
-# %% ../../nbs/29a_learner.ipynb #d32824a5
+# %% ../../nbs/29a_learner.ipynb #5d618402
 def _blocks(model: nn.Sequential) -> list[list[nn.Parameter]]:
     return [list(block.parameters()) for block in model]
 
@@ -89,8 +90,8 @@ def _rates(model: nn.Sequential, blueprint: Blueprint, n_target: int) -> dict[st
     decay = 0.03 * RADIUS**2 / n_target
     if blueprint.frozen:
         return {"lr": [3e-3, 1e-2], "wd": [0.0, decay]}
-    batch_norm = any(hasattr(module, "running_mean") for module in model.modules())
-    return {"lr": [1e-4 if batch_norm else 1e-5, 3e-4, 3e-4], "wd": [0.0, 0.0, decay]}
+    attention = any(hasattr(module, "num_heads") for module in model.modules())
+    return {"lr": [1e-5 if attention else 3e-5, 3e-4, 3e-4], "wd": [0.0, 0.0, decay]}
 
 # %% ../../nbs/29a_learner.ipynb #0a825837
 def pin_copies(source: Domain, held_out: Domain, pinned: Any = None) -> np.ndarray:
