@@ -69,7 +69,7 @@ def paper_task_cell(data: Path, pair: str, arch: str, seed: int, **_: Any) -> di
     plain = {"accuracy": round(100 * best.score(*arrays(test)), 3)}
     return {"scores": {"logistic regression": plain, "defaults": ours}}
 
-# %% ../../nbs/66_ignoring.ipynb #3add26be
+# %% ../../nbs/66_ignoring.ipynb #0e18033f
 def full_cell(data: Path, method: str, size: int, epochs: int, **cell: Any) -> dict[str, Any]:
     "One method with the whole backbone training, and with it frozen."
     task, options = _task(data, cell | {"arch": "images"}), {"arch": cell["arch"], "size": size, "epochs": epochs}
@@ -78,10 +78,10 @@ def full_cell(data: Path, method: str, size: int, epochs: int, **cell: Any) -> d
     return {"scores": {method: full | {"frozen_accuracy": frozen["accuracy"]}}}
 
 RIVAL_SETTINGS = {
-    "cleanlab": (1, 10, 100),
-    "small loss": (0.1, 1, 10),
-    "KNN-Shapley": (3, 10, 30),
-    "agreement": (3, 30, 300),
+    "cleanlab": (0.1, 1, 10, 100, 1000),
+    "small loss": (0.1, 0.3, 1, 3, 10),
+    "KNN-Shapley": (3, 10, 30, 100, 300),
+    "agreement": (0.03, 0.3, 3, 30, 300),
 }
 
 def tuning_cell(data: Path, rival: str, value: float, **cell: Any) -> dict[str, Any]:
