@@ -77,7 +77,7 @@ def make_pool(source_x: Tensor, source_y: Tensor, sources: Tensor, target_x: Ten
     pool.x = landmark_features(normalize(x), n_target, max(384, 3 * int(labels.max())))
     return pool
 
-# %% ../../nbs/25_evidence.ipynb #48e28fc1
+# %% ../../nbs/25_evidence.ipynb #2e139384
 NOISE_RATES = torch.tensor([0.003, 0.01, 0.03, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.75, 0.9, 0.97])
 THRESHOLD_QUANTILES = torch.tensor([0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8, 0.95])
 
@@ -99,8 +99,9 @@ def chance_sound(scores: Tensor, labels: Tensor, sharpness: Tensor = SHARPNESS, 
     unspoiled = right[:, :n] + no_class[:, :n] / n_classes
     fits = torch.stack([((1 - rate) * unspoiled + rate / n_classes).log().mean(1) for rate in NOISE_RATES])
     if usual is not None:
-        excess = (no_class[:, :n].mean(1) - no_class[:, n:].mean(1)).clamp(min=0)
-        fits += excess * (fits.max() + math.log(n_classes)).clamp(min=0)
+        share, doubt = no_class[:, :n].mean(1), no_class.std(1) / len(usual) ** 0.5
+        excess = (share - no_class[:, n:].mean(1) - doubt).clamp(min=0)
+        fits += excess * (fits.max() + math.log(n_classes)).clamp(min=0) - 10 * share / n
 
     best_rate, model = divmod(int(fits.argmax()), fits.shape[1])
     rate = NOISE_RATES[best_rate]
