@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn import config_context
+from sklearn.dummy import DummyClassifier
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV
@@ -126,7 +127,7 @@ def test_peerpool_keeps_up_with_pooling_on_three_sources(classes, flips):
 def test_grid_search_over_a_pipeline(method, routing):
     pipeline = make_pipeline(StandardScaler(), method("target", LogisticRegression()))
     step = pipeline.steps[-1][0]
-    bases = [LogisticRegression(l1_ratio=1, solver="liblinear", C=1e-6), LogisticRegression()]
+    bases = [DummyClassifier(), LogisticRegression()]
     search = GridSearchCV(pipeline, {f"{step}__estimator": bases}, cv=leave_one_source_out(y, domain, "target"))
     with config_context(enable_metadata_routing=routing):
         search.fit(X, y, **{"domain" if routing else f"{step}__domain": domain})
