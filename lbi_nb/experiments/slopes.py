@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['check_estimate', 'check_estimates']
 
-# %% ../../nbs/66c_slopes.ipynb #6f800278
-from functools import partial
+# %% ../../nbs/66c_slopes.ipynb #c2061ef3
+from functools import cache
 from itertools import product
 
 import numpy as np
@@ -18,11 +18,11 @@ from torch.nn.functional import cosine_similarity, cross_entropy
 from torchvision.transforms.v2 import RandomResizedCrop
 
 from ..data.features import DEFAULT_ARCH, Backbone, default_device
-from ..ignoring.estimates import Estimator
+from ..ignoring.estimates import Estimate, Estimator, guide_precision
 from ..ignoring.hypergradient import Pass, hypergradient
 from ..ignoring.levels import evaluating, gradient_of, trainable
 
-# %% ../../nbs/66c_slopes.ipynb #aeddcfd2
+# %% ../../nbs/66c_slopes.ipynb #0d8a137b
 def _batch(bs: int, size: int) -> tuple[Tensor, Tensor]:
     photos = torch.from_numpy(np.stack(load_sample_images().images)).permute(0, 3, 1, 2)
     crop = RandomResizedCrop(size, scale=(0.02, 0.5))
@@ -39,15 +39,21 @@ def check_estimate(arch: str, precision: torch.dtype | None, seed: int, bs: int 
     model = nn.Sequential(backbone, nn.Linear(backbone.width, 31)).to(default_device()).train()
     guide, first, second = (_batch(bs, size) for _ in range(3))
     W, estimator = trainable(model), Estimator()
-    with evaluating(model):
-        ours, true = (gradient_of(_pass(model, guide, kind)().mean(), W, kind) for kind in (precision, None))
     rates = dict.fromkeys(W, 1.0)
+
+    @cache
+    def guide_gradient(kind: torch.dtype | None) -> dict[str, Tensor]:
+        with evaluating(model):
+            return gradient_of(_pass(model, guide, kind)().mean(), W, kind)
+
     for batch in (first, second):
-        with torch.no_grad():
-            found = estimator(repeat := _pass(model, batch, precision), repeat(), W, ours, rates)
-    exact = partial(hypergradient, _pass(model, second, None), W, rates=rates)
-    cosines = {"cosine": exact(ours), "whole": exact(true)}
-    figures = {name: float(cosine_similarity(found, slopes, dim=0)) for name, slopes in cosines.items()}
+        along = W, guide_gradient(guide_precision([estimator], precision)), rates
+        repeat = _pass(model, batch, precision)
+        ours = estimator(repeat, known := repeat().detach(), *along)
+    fixed = Estimate(True, 0.01)(repeat, known, *along) + Estimate(True, -0.01)(repeat, known, *along)
+    exact = hypergradient(_pass(model, second, None), W, guide_gradient(None), rates)
+    estimates = {"ours": ours, "fixed": fixed}
+    figures = {name: float(cosine_similarity(found, exact, dim=0)) for name, found in estimates.items()}
     return figures | (estimator.chosen._asdict() if estimator.chosen else {})
 
 def check_estimates() -> pd.DataFrame:

@@ -6,11 +6,11 @@
 __all__ = ['trainable', 'make_twin', 'follow', 'gradient_of', 'add_gradient', 'overflowed', 'evaluating', 'snapshot', 'Levels',
            'Step']
 
-# %% ../../nbs/22_levels.ipynb #6065f02c
+# %% ../../nbs/22_levels.ipynb #322469c1
 import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -20,7 +20,7 @@ from torch import Tensor, nn
 from ..data.batches import Batch
 from ..data.ranks import from_all_ranks, rank_mean
 from ..data.source import example_losses, linear_layers
-from .estimates import Estimator
+from .estimates import Estimator, guide_precision
 from .hypergradient import Parameters, Pass, rates_for_a, rates_for_b
 from .variables import IgnoringVariables
 
@@ -121,7 +121,7 @@ class _Trace:
         rows = torch.cat([rows for rows, _, _ in self.passes])
         self.variables.step(from_all_ranks(rows), from_all_ranks(torch.cat(slopes)), size, log_odds)
 
-# %% ../../nbs/22_levels.ipynb #5c7df708
+# %% ../../nbs/22_levels.ipynb #fe52ea83
 @dataclass
 class Step:
     "One three-level step of `model`, whose trainable parameters have the learning rates `lrs`."
@@ -183,8 +183,9 @@ class Step:
 
     def upper_level(self, guide: Sequence[Batch], size: float) -> None:
         "Step A and B down the guide loss of the updated model."
+        estimators = [self.estimators.setdefault(trace.variables, Estimator()) for trace in self.traces]
+        precise = replace(self, precision=guide_precision(estimators, self.precision))
         with evaluating(self.model):
-            guide_gradient, _ = self._gradient(self.model, guide)
-        for trace in self.traces:
-            estimator = self.estimators.setdefault(trace.variables, Estimator())
+            guide_gradient, _ = precise._gradient(self.model, guide)
+        for trace, estimator in zip(self.traces, estimators, strict=True):
             trace.descend(estimator, guide_gradient, size, self.levels.judged)
