@@ -22,7 +22,7 @@ from ..ignoring.estimates import Estimate, Estimator, guide_precision
 from ..ignoring.hypergradient import Pass, hypergradient
 from ..ignoring.levels import evaluating, gradient_of, trainable
 
-# %% ../../nbs/66c_slopes.ipynb #0d8a137b
+# %% ../../nbs/66c_slopes.ipynb #3d2dd5b3
 def _batch(bs: int, size: int) -> tuple[Tensor, Tensor]:
     photos = torch.from_numpy(np.stack(load_sample_images().images)).permute(0, 3, 1, 2)
     crop = RandomResizedCrop(size, scale=(0.02, 0.5))
@@ -33,7 +33,7 @@ def _pass(model: nn.Module, batch: tuple[Tensor, Tensor], precision: torch.dtype
     return Pass(model, batch[:1], lambda output: cross_entropy(output.float(), batch[1], reduction="none"), precision)
 
 def check_estimate(arch: str, precision: torch.dtype | None, seed: int, bs: int = 16, size: int = 112) -> dict:
-    "The estimate that is chosen for `arch` in `precision`, and its cosines to the exact hypergradient of B."
+    "Cosines to the exact hypergradient of B for `arch` in `precision`, and whether the training pass was reused."
     torch.manual_seed(seed)
     backbone = Backbone(arch, size)
     model = nn.Sequential(backbone, nn.Linear(backbone.width, 31)).to(default_device()).train()
@@ -54,7 +54,7 @@ def check_estimate(arch: str, precision: torch.dtype | None, seed: int, bs: int 
     exact = hypergradient(_pass(model, second, None), W, guide_gradient(None), rates)
     estimates = {"ours": ours, "fixed": fixed}
     figures = {name: float(cosine_similarity(found, exact, dim=0)) for name, found in estimates.items()}
-    return figures | (estimator.chosen._asdict() if estimator.chosen else {})
+    return figures | {"reuse": estimator.chosen and estimator.chosen.reuse}
 
 def check_estimates() -> pd.DataFrame:
     "`check_estimate` for three backbones, three precisions and three seeds."

@@ -38,8 +38,8 @@ def measured(action: Callable[[], Any]) -> tuple[Any, dict[str, float]]:
     found, figures = timed(action)
     return found, figures | {"extra MB": _megabytes("VmHWM") - held, "peak MB": _megabytes("VmHWM")}
 
-# %% ../../nbs/60b_timing.ipynb #b6846a6b
+# %% ../../nbs/60b_timing.ipynb #6e333d58
 def alone(action: Callable[..., Any], *arguments: Any, threads: int | None = None, **options: Any) -> Any:
-    "The result of `action` in a process of its own, on all cores or on `threads`."
-    with local_workers(1, threads) as process:
+    "The result of `action` in a process of its own, on `threads` or as many as this one has."
+    with local_workers(1, threads or torch.get_num_threads()) as process:
         return process.submit(action, *arguments, **options).result()
