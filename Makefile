@@ -23,11 +23,13 @@ lab: .venv/.development
 
 # These two need Quarto on the PATH.
 docs: .venv/.development
-	$(ONE_THREAD) .venv/bin/nbdev_docs
+	rm -rf _proc
+	.venv/bin/nbdev_docs
 	LBI_SITE=_docs .venv/bin/pytest -q tests/test_site.py
 
 readme: .venv/.development
 	.venv/bin/nbdev_readme
+	sed -i.bak -E 's|\]\(([0-9][a-z0-9_]*\.ipynb)|](nbs/\1|g' README.md && rm README.md.bak  # links from the root
 
 dist: .venv/.development
 	rm -rf dist

@@ -5,13 +5,12 @@ format:
   html:
     theme: cosmo
     toc: true
+    grid: {body-width: 960px, margin-width: 200px}
     code-overflow: wrap
     html-math-method: mathml  # browsers draw it themselves, so pages load nothing from elsewhere
     css: styles.css
-  commonmark: default
 
 website:
-  repo-actions: [issue]
   navbar:
     background: primary
     search: true

@@ -5,8 +5,9 @@
 # %% auto #0
 __all__ = ['Batch', 'RowLoader', 'batch_size', 'plan_batches', 'label_vocab', 'row_targets', 'item_table', 'through_learner']
 
-# %% ../../nbs/07_batches.ipynb #79a9635c
+# %% ../../nbs/07_batches.ipynb #59863e4c
 from collections.abc import Callable, Iterator, Sequence
+from copy import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,7 +28,7 @@ from .loaders import DomainLoader, Examples
 from .reading import DomainLike, load_domain
 from .storage import InputError
 
-# %% ../../nbs/07_batches.ipynb #b35e1a83
+# %% ../../nbs/07_batches.ipynb #8eca33dc
 class Batch(NamedTuple):
     "Inputs and targets as plain tensors, and the dataset rows that they came from."
     rows: Tensor
@@ -49,7 +50,9 @@ def _unchanged(batch: Any) -> Any:
 
 def _with_augmentation(dl: Any, augment: bool) -> Any:
     if isinstance(dl, DomainLoader):
-        return dl.new(replace(dl.dataset, augment=augment and dl.dataset.augment))
+        dataset = copy(dl.dataset)  # shares the labels that it has worked out
+        dataset.augment &= augment
+        return dl.new(dataset)
     if isinstance(dl, TfmdDL):
         dl = dl.new()
         for pipeline in (dl.after_item, dl.before_batch, dl.after_batch):

@@ -5,8 +5,8 @@
 # %% auto #0
 __all__ = ['IMAGE_SUFFIXES', 'open_image', 'image_tensor', 'image_tensors', 'check_images']
 
-# %% ../../nbs/01_images.ipynb #75439b1d
-from collections.abc import Iterable
+# %% ../../nbs/01_images.ipynb #9fdbb37a
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from torch import Tensor
 
 from .storage import InputError
 
-# %% ../../nbs/01_images.ipynb #4a182301
+# %% ../../nbs/01_images.ipynb #b1c521ba
 IMAGE_SUFFIXES = frozenset(
     {".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg"}
     | {".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tga", ".tif", ".tiff", ".webp"}
@@ -41,19 +41,24 @@ def image_tensor(path: str | Path, size: int) -> Tensor:
     "`open_image` as a 3 x `size` x `size` tensor of bytes."
     return torch.from_numpy(np.array(open_image(path, size))).permute(2, 0, 1)
 
+def _on_threads(read: Callable, paths: Iterable[str | Path]) -> list:
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        return list(pool.map(read, paths))
+
 def image_tensors(paths: Iterable[str | Path], size: int) -> list[Tensor]:
     "`image_tensor` for each of `paths`, on as many threads as torch uses."
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        return list(pool.map(lambda path: image_tensor(path, size), paths))
+    return _on_threads(lambda path: image_tensor(path, size), paths)
 
-# %% ../../nbs/01_images.ipynb #f4f3ccf6
+# %% ../../nbs/01_images.ipynb #7e76922d
+def _fault(path: str | Path) -> str:
+    try:
+        open_image(path, 8)
+    except InputError as error:
+        return f"{path} ({str(error.__cause__).replace(repr(str(path)), '').strip(' :')})"
+    return ""
+
 def check_images(paths: Iterable[str | Path]) -> None:
     "Raise an `InputError` that lists every file in `paths` that is not a readable image."
-    unreadable = []
-    for path in paths:
-        try:
-            open_image(path, 8)
-        except InputError as error:
-            unreadable.append(f"{path} ({str(error.__cause__).replace(repr(str(path)), '').strip(' :')})")
+    unreadable = [fault for fault in _on_threads(_fault, paths) if fault]
     if unreadable:
         raise InputError(f"Cannot read {len(unreadable)} of the images; mend or remove: {'; '.join(unreadable)}")

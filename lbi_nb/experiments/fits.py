@@ -33,7 +33,7 @@ from ..ignoring.fitting import fit_run
 from ..ignoring.learner import EPOCHS, fit_defaults, lbi_learner
 from ..review.report import report_html
 
-# %% ../../nbs/66d_fits.ipynb #30af5436
+# %% ../../nbs/66d_fits.ipynb #50c84812
 def _empty_cache(action: Callable[[], Any]) -> Any:
     with tempfile.TemporaryDirectory() as folder, patch.dict(os.environ, LBI_CACHE=folder):
         return action()
@@ -60,7 +60,7 @@ def betty_fit(task: Task, epochs: int, size: int, bs: int, **options: Any) -> An
     step = betty_step(learn.model.train(), _feeds(task, size, bs, steps), groups, lam, True, precision, steps)
     for _ in range(steps):
         step()
-    return learn
+    return learn.remove_cb(learn.progress)
 
 def _load_only(task: Task, epochs: int, size: int, bs: int, **_: Any) -> None:
     feeds = _feeds(task, size, bs, epochs * math.ceil(len(task.source) / bs))

@@ -5,10 +5,11 @@
 # %% auto #0
 __all__ = ['now', 'timed', 'measured', 'alone']
 
-# %% ../../nbs/60b_timing.ipynb #45a14eae
+# %% ../../nbs/60b_timing.ipynb #32ba98fc
 import re
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ import torch
 
 from .runner import local_workers
 
-# %% ../../nbs/60b_timing.ipynb #2037bafb
+# %% ../../nbs/60b_timing.ipynb #9dd47283
 def now() -> float:
     "The time in seconds, once the GPU has finished its work."
     if torch.cuda.is_initialized():
@@ -34,6 +35,8 @@ def timed(action: Callable[[], Any]) -> tuple[Any, dict[str, float]]:
 
 def measured(action: Callable[[], Any]) -> tuple[Any, dict[str, float]]:
     "As `timed`, with the process's peak memory and how far that is above what it held before."
+    with suppress(OSError):
+        Path("/proc/self/clear_refs").write_text("5")  # forget any earlier peak
     held = _megabytes("VmRSS")
     found, figures = timed(action)
     return found, figures | {"extra MB": _megabytes("VmHWM") - held, "peak MB": _megabytes("VmHWM")}
