@@ -121,10 +121,10 @@ class _Trace:
         rows = torch.cat([rows for rows, _, _ in self.passes])
         self.variables.step(from_all_ranks(rows), from_all_ranks(torch.cat(slopes)), size, log_odds)
 
-# %% ../../nbs/22_levels.ipynb #fe52ea83
+# %% ../../nbs/22_levels.ipynb #4c078d77
 @dataclass
-class Step:
-    "One three-level step of `model`, whose trainable parameters have the learning rates `lrs`."
+class _Passes:
+    "What a step works on, and its passes over the data."
     levels: Levels
     model: nn.Module
     loss_func: Any
@@ -162,6 +162,10 @@ class Step:
         if self.learning and variables.learned:
             self.traces.append(_Trace(variables, snapshot(parameters), rates, passes))
         return True
+
+# %% ../../nbs/22_levels.ipynb #bf6f779a
+class Step(_Passes):
+    "One three-level step of `model`, whose trainable parameters have the learning rates `lrs`."
 
     def pretrain(self, source: Sequence[Batch], twin_opt: Any, encoder: set[str], lam: float) -> bool:
         "Step the twin, and pull the parameters named in `encoder` toward it; False if float16 overflowed."
