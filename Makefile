@@ -1,7 +1,7 @@
 PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 ONE_THREAD := OMP_NUM_THREADS=1 MPLBACKEND=Agg
-PYTEST := pytest -q -n auto --dist loadfile
+PYTEST := pytest -q -n auto --dist worksteal
 NEWEST := $(CURDIR)/.venv-newest/bin
 
 .PHONY: demo test lab docs readme dist test-wheel test-installs
