@@ -60,7 +60,7 @@ def plot_weights_by(weights: pd.DataFrame, by: str = "label", ax: Axes | None = 
     ax.set(xlabel=f"mean weight{note}", ylabel=by, xlim=(0, 1), ylim=(len(shown) - 0.4, -0.6))
     return ax
 
-# %% ../../nbs/50_plots.ipynb #c6bf5fd2
+# %% ../../nbs/50_plots.ipynb #c0e84f3e
 def plot_weight_history(history: np.ndarray, ax: Axes | None = None) -> Axes:
     "The course of the weights: a sample of single items, and the means of those kept and ignored in the end."
     ax, kept = _axes(ax), history[-1] >= KEEP_FROM
@@ -81,5 +81,6 @@ def plot_drop_curve(metrics: Mapping[str, Any], ax: Axes | None = None) -> Axes:
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     low, high = ax.get_ylim()
-    ax.set_ylim(min(low, high - 0.03), high)  # so that a gap of a few items does not look like a cliff
+    room = max(0.03 - (high - low), 0)  # so that a gap of a few items does not look like a cliff
+    ax.set_ylim(low - 0.95 * room, high + 0.05 * room)
     return ax
