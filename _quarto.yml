@@ -20,27 +20,22 @@ website:
     contents:
       - section: Start
         contents: [index.ipynb]
-      - section: Tutorials
-        contents: "8*.ipynb"
+      - {section: Tutorials, contents: "00_tutorials/*.ipynb"}
+      - {section: The papers, contents: "05_papers/*.ipynb"}
+      - {section: Benchmarks, contents: "95_benchmarks/*.ipynb"}
       - section: Components
         contents:
-          - {section: Data, contents: "0*.ipynb"}
-          - {section: Kernels, contents: "1*.ipynb"}
-          - {section: Learning by Ignoring, contents: "2*.ipynb"}
-          - {section: Alignment, contents: "3*.ipynb"}
-          - {section: Several sources, contents: "4*.ipynb"}
-          - {section: Review, contents: "5*.ipynb"}
-          - {section: Experiments, contents: "6*.ipynb"}
-          - {section: The command, contents: "7*.ipynb"}
-      - section: Reproductions
-        contents:
-          - 92_lbi_tables.ipynb
-          - 93_lbi_claims.ipynb
-          - 94_lbi_sweeps.ipynb
-          - 95_multisource_results.ipynb
-          - 96_amsat_results.ipynb
-          - 99_departures.ipynb
-      - section: Benchmarks
-        contents: [90_ignoring_results.ipynb, 91_step_cost.ipynb, 91a_feature_speed.ipynb, 97_kernel_speed.ipynb]
+          - {section: Data, contents: "10_data/*.ipynb"}
+          - {section: Features, contents: "20_features/*.ipynb"}
+          - {section: Kernels, contents: "30_kernel/*.ipynb"}
+          - {section: Evidence, contents: "40_evidence/*.ipynb"}
+          - {section: Several sources, contents: "45_multisource/*.ipynb"}
+          - {section: Training on a source, contents: "50_training/*.ipynb"}
+          - {section: Learning by Ignoring, contents: "55_ignoring/*.ipynb"}
+          - {section: Alignment, contents: "60_alignment/*.ipynb"}
+          - {section: The whole fit, contents: "70_fit/*.ipynb"}
+          - {section: Review, contents: "75_review/*.ipynb"}
+          - {section: Experiments, contents: "80_experiments/*.ipynb"}
+          - {section: The command, contents: "90_command/*.ipynb"}
 
 metadata-files: [nbdev.yml]

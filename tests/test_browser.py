@@ -13,7 +13,7 @@ import pytest
 from helpers import blobs, colour_folders
 
 from lbi_nb.all import array_domain, fit_run, write_report
-from lbi_nb.ignoring.choices import read_choices
+from lbi_nb.fit.choices import read_choices
 from lbi_nb.multisource.answers import read_answers
 
 playwright = pytest.importorskip("playwright.sync_api")

@@ -11,13 +11,13 @@ import torch
 from PIL import Image
 
 from lbi_nb.data.benchmarks import IMAGECLEF, OFFICE31, OFFICEHOME, Benchmark, Folder, Release
-from lbi_nb.data.features import Backbone
 from lbi_nb.experiments import comparisons
 from lbi_nb.experiments.comparisons import Comparison, make_task
 from lbi_nb.experiments.methods import Method, table_methods
 from lbi_nb.experiments.protocols import FROZEN, PAPER, accuracy_on
 from lbi_nb.experiments.reproduce import reproduce_sweeps, reproduce_table
 from lbi_nb.experiments.runner import load_results, local_workers
+from lbi_nb.features.images import Backbone
 
 DATA = os.environ.get("LBI_DATA", "")
 needs_data = pytest.mark.skipif(not DATA, reason="set LBI_DATA to the folder of benchmark data")
