@@ -116,7 +116,7 @@ def _read_listed(folder: Path, classes: tuple[str, ...]) -> Domain:
         rows.append((files[name], folder.name, labels[fields[1]]))
     return Domain(pd.DataFrame(rows, columns=["item", "source", "label"]))
 
-# %% ../../nbs/10_data/08_benchmarks.ipynb #f77a6431
+# %% ../../nbs/10_data/08_benchmarks.ipynb #d661ae99
 def read_folder(folder: Folder, data: str | Path) -> Domain:
     "All images of one domain, from the first complete copy below `data`."
     data, release, problems = Path(os.path.abspath(Path(data).expanduser())), folder.release, []
@@ -137,7 +137,7 @@ def _kept_classes(domain: Domain, benchmark: Benchmark) -> Domain:
         return domain
     if missing := set(benchmark.classes) - set((domain := align_classes(domain, benchmark.classes)).classes):
         raise InputError(f"{domain.table.source.iloc[0]} has no class folder named {min(missing)}.")
-    return domain[label_ids(domain, benchmark.classes).numpy() >= 0]
+    return domain[label_ids(domain, benchmark.classes) >= 0]
 
 def load_benchmark(benchmark: Benchmark | str, data: str | Path) -> dict[str, Domain]:
     "The domains of `benchmark` by their short names, from a local copy below `data`."

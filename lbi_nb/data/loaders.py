@@ -38,7 +38,7 @@ def augment_images(images: Tensor) -> Tensor:
     grid = affine_grid(crops, list(images.shape), align_corners=False)
     return grid_sample(images.float(), grid, padding_mode="border", align_corners=False).round().byte()
 
-# %% ../../nbs/10_data/11_loaders.ipynb #3fcc0a02
+# %% ../../nbs/10_data/11_loaders.ipynb #7e4e679c
 PIXEL_BUDGET = 2 * 1024**3
 
 @dataclass(eq=False)
@@ -57,7 +57,7 @@ class Examples:
 
     @cached_property
     def y(self) -> Tensor:
-        return label_ids(self.domain, self.vocab)
+        return torch.from_numpy(label_ids(self.domain, self.vocab))
 
     def _images(self, files: list[str]) -> Tensor:
         kept = {} if self.decoded is None else self.decoded
@@ -119,7 +119,7 @@ class DomainLoaders(DataLoaders):
     def new_empty(self) -> "DomainLoaders":
         return DomainLoaders(*(dl.new(dl.dataset.new_empty()) for dl in self.loaders), device=self.device)
 
-# %% ../../nbs/10_data/11_loaders.ipynb #9506e738
+# %% ../../nbs/10_data/11_loaders.ipynb #87c1fdee
 def domain_dls(
     train: Domain,
     valid: Domain | None = None,
@@ -131,7 +131,7 @@ def domain_dls(
     "Loaders for `train` and `valid`; the classes are those of `train` unless `vocab` names them."
     classes, valid = list(vocab or train.classes), train[[]] if valid is None else valid
     for domain in (train, valid):
-        if len(unknown := domain.table.label[label_ids(domain, classes).numpy() < 0]):
+        if len(unknown := domain.table.label[label_ids(domain, classes) < 0]):
             raise InputError(f"The class {unknown.iloc[0]!r} of {domain.table.source.iloc[0]} has no training example.")
     device = default_device() if train.x is None else torch.device("cpu")  # a head on features is too small for a GPU
     options = {"bs": bs, "num_workers": 0}  # threads decode, so that one process keeps the pixels

@@ -6,7 +6,7 @@
 __all__ = ['FORMAT_VERSION', 'InputError', 'atomic_path', 'write_text', 'write_json', 'read_json', 'write_tensors', 'write_table',
            'table_text', 'unquote_text', 'cache_folder']
 
-# %% ../../nbs/10_data/01_storage.ipynb #4f737186
+# %% ../../nbs/10_data/01_storage.ipynb #21698bf7
 import json
 import os
 import uuid
@@ -15,6 +15,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from platformdirs import user_cache_path
 from safetensors.numpy import save
@@ -61,11 +62,12 @@ def read_json(path: str | Path) -> dict[str, Any]:
         raise InputError(f"{path} has format version {version}; this release of lbi-nb reads version {FORMAT_VERSION}.")
     return content
 
-# %% ../../nbs/10_data/01_storage.ipynb #28f40236
+# %% ../../nbs/10_data/01_storage.ipynb #98a9069a
 def write_tensors(path: str | Path, tensors: Mapping[str, Any]) -> None:
-    "Store torch `tensors` as a safetensors file."
+    "Store arrays, or torch tensors, as a safetensors file."
+    arrays = {name: value.numpy(force=True) if hasattr(value, "numpy") else value for name, value in tensors.items()}
     with atomic_path(path) as scratch:  # written by us, so that a full disk is an OSError
-        scratch.write_bytes(save({name: tensor.contiguous().numpy(force=True) for name, tensor in tensors.items()}))
+        scratch.write_bytes(save({name: np.asarray(array, order="C") for name, array in arrays.items()}))
 
 # %% ../../nbs/10_data/01_storage.ipynb #dcf3b2e1
 _RUNNABLE = r"(?![+-]\d+(?:\.\d+)?$)'*[=+\-@\t\r]"

@@ -32,7 +32,7 @@ from .rivals import RIVALS, as_arrays
 from ..features.images import DEFAULT_SIZE, embed
 from ..ignoring.learner import fit_defaults
 
-# %% ../../nbs/80_experiments/10_harmful.ipynb #7bda00b1
+# %% ../../nbs/80_experiments/10_harmful.ipynb #370d3c6b
 HARMS = ("clean", "random labels", "relabelled", "off-domain", "useless")
 
 @cache
@@ -56,13 +56,13 @@ def _off_domain(data: Path, name: str, arch: str, in_task: np.ndarray, target: s
     rows, x = rows[in_task[rows]], x[in_task[rows]].clone()
     if "C" in (name, target):
         office = embedded(data, "A" if name == "C" else name, arch)
-        unrelated: Any = office[label_ids(office, _images(data, "C").classes).numpy() < 0].x
+        unrelated: Any = office[label_ids(office, _images(data, "C").classes) < 0].x
         half = rng.permutation(len(rows))[: len(rows) // 2]
         x[half] = unrelated[rng.permutation(len(unrelated))[: len(half)]]
     source, spoiled = replace_items(embedded(data, name, arch), rows, x)
     return source[in_task], spoiled[in_task]
 
-# %% ../../nbs/80_experiments/10_harmful.ipynb #b8ec0320
+# %% ../../nbs/80_experiments/10_harmful.ipynb #8660282a
 @dataclass
 class Task:
     "A source with its `spoiled` items marked, the labelled target, and the rest of the target to test on."
@@ -85,8 +85,8 @@ def make_task(data: Path, pair: str, arch: str, shots: int, harm: str, seed: int
         return Task(*harmed, *k_shot(target, shots, seed))
     names = pair.split("→")
     source, target = (_images(data, name) if arch == "images" else embedded(data, name, arch) for name in names)
-    target = target[label_ids(target, source.classes).numpy() >= 0]
-    in_task = label_ids(source, target.classes).numpy() >= 0
+    target = target[label_ids(target, source.classes) >= 0]
+    in_task = label_ids(source, target.classes) >= 0
     if harm == "off-domain":
         source, spoiled = _off_domain(data, names[0], arch, in_task, names[1], seed)
     else:

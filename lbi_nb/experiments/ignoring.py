@@ -53,7 +53,7 @@ def harmful_cell(data: Path, methods: list[str], **cell: Any) -> dict[str, Any]:
     scores = {name: run_method(task, name, cell["seed"]) for name in dict.fromkeys(names.values())}
     return {"scores": {method: scores[name] for method, name in names.items()}}
 
-# %% ../../nbs/80_experiments/11_ignoring.ipynb #1d54aff1
+# %% ../../nbs/80_experiments/11_ignoring.ipynb #0988aedf
 def paper_task_cell(data: Path, pair: str, arch: str, seed: int, **_: Any) -> dict[str, Any]:
     "The defaults and logistic regression on one Office-31 task."
     source, target = (embedded(data, name, arch) for name in pair.split("→"))
@@ -61,11 +61,11 @@ def paper_task_cell(data: Path, pair: str, arch: str, seed: int, **_: Any) -> di
     source, labelled = without_copies(source, test), join_domains([train, valid])
 
     def arrays(*domains: Any) -> tuple[Any, Any]:
-        return normalised(joined := join_domains(domains), train), label_ids(joined, target.classes).numpy()
+        return normalised(joined := join_domains(domains), train), label_ids(joined, target.classes)
 
     tried = {c: LogisticRegression(C=c).fit(*arrays(source, train)).score(*arrays(valid)) for c in (3, 30, 300)}
     best = LogisticRegression(C=max(tried, key=lambda c: tried[c])).fit(*arrays(source, labelled))
-    ours = run_method(Task(source, label_ids(source, target.classes).numpy() < 0, labelled, test), "defaults", seed)
+    ours = run_method(Task(source, label_ids(source, target.classes) < 0, labelled, test), "defaults", seed)
     plain = {"accuracy": round(100 * best.score(*arrays(test)), 3)}
     return {"scores": {"logistic regression": plain, "defaults": ours}}
 

@@ -58,7 +58,7 @@ class Task(NamedTuple):
     protocol: Protocol
     seed: int
 
-# %% ../../nbs/80_experiments/04_protocols.ipynb #3520cc3d
+# %% ../../nbs/80_experiments/04_protocols.ipynb #1907a814
 class StepDecay(Callback):
     "Divide the learning rates by ten as epoch `at` begins."
 
@@ -96,4 +96,4 @@ def train(task: Task, cbs: Sequence[Callback], head: Callable[[int, int], nn.Mod
 def accuracy_on(learn: Learner, domain: Domain) -> float:
     "The percentage of `domain` that `learn` labels correctly."
     scores, _ = learn.get_preds(dl=learn.dls.test_dl(domain))
-    return round(100 * (scores.argmax(1) == label_ids(domain, learn.dls.vocab)).double().mean().item(), 3)
+    return round(100 * (scores.argmax(1).numpy() == label_ids(domain, learn.dls.vocab)).mean().item(), 3)

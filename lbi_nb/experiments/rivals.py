@@ -21,7 +21,7 @@ from ..data.domains import Domain, label_ids
 from ..evidence.probe import centre_and_scale, to_sphere
 from ..kernel.kmm import kmm
 
-# %% ../../nbs/80_experiments/09_rivals.ipynb #3f13a3ba
+# %% ../../nbs/80_experiments/09_rivals.ipynb #129a19b9
 @dataclass
 class Arrays:
     "A source and a target as normalised features and class ids."
@@ -41,7 +41,7 @@ def normalised(domain: Any, target: Any) -> np.ndarray:
 
 def as_arrays(source: Domain, target: Domain) -> Arrays:
     "The `Arrays` of two embedded domains with the same classes."
-    parts = [(normalised(domain, target), label_ids(domain, target.classes).numpy()) for domain in (source, target)]
+    parts = [(normalised(domain, target), label_ids(domain, target.classes)) for domain in (source, target)]
     return Arrays(*parts[0], *parts[1])
 
 Scored = tuple[np.ndarray, np.ndarray]

@@ -26,7 +26,7 @@ from .runs import Predictor, Run
 from .verdict import summarise
 from ..ignoring.learner import EPOCHS, Data, fit_defaults, is_frozen, pin_copies
 
-# %% ../../nbs/70_fit/04_fitting.ipynb #05919a81
+# %% ../../nbs/70_fit/04_fitting.ipynb #31a6c928
 log = logging.getLogger("lbi_nb")
 
 def _set_test_aside(target: Domain, test: Domain | None) -> tuple[Domain, Domain | None]:
@@ -36,7 +36,7 @@ def _set_test_aside(target: Domain, test: Domain | None) -> tuple[Domain, Domain
         return target, None
     if not len(target := without_copies(target, test)):
         raise InputError("Every target item is also in the test data, so nothing is left to train on.")
-    if len(unknown := test.table.label[label_ids(test, target.classes).numpy() < 0]):
+    if len(unknown := test.table.label[label_ids(test, target.classes) < 0]):
         raise InputError(f"The test class {unknown.iloc[0]!r} has no training example in the target.")
     return target, align_classes(test, target.classes)
 
