@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['MAX_EXACT_ROWS', 'LANDMARKS', 'kmm']
 
-# %% ../../nbs/30_kernel/04_kmm.ipynb #4c019c43
+# %% ../../nbs/30_kernel/04_kmm.ipynb #8de2ac83
 import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -16,10 +16,10 @@ from sklearn.exceptions import ConvergenceWarning
 from torch import Tensor
 
 from ..data.storage import InputError
-from .kernels import Gram, Rows, blocks, check_finite, matmul, pooled_gram, sample_rows
+from .kernels import Gram, Rows, blocks, check_finite, matmul, pooled_gram, sample_rows, widened
 from .quadratic import Feasible, solve_quadratic
 
-# %% ../../nbs/30_kernel/04_kmm.ipynb #e2c9614f
+# %% ../../nbs/30_kernel/04_kmm.ipynb #103d032e
 class _Moments(NamedTuple):
     source_times: Callable[[Tensor], Tensor]
     to_target: Tensor
@@ -27,17 +27,17 @@ class _Moments(NamedTuple):
 
 def _feature_moments(source: Rows, target_mean: Tensor) -> _Moments:
     columns = source.T
-    within_target = target_mean.double().square().sum().item()
+    within_target = widened(target_mean).square().sum().item()
     return _Moments(lambda v: matmul(source, matmul(columns, v)), matmul(source, target_mean), within_target)
 
 def _uniform(n: int) -> Tensor:
     return torch.full((n,), 1 / n, dtype=torch.float64)
 
 def _linear_moments(source: Gram, target: Gram) -> _Moments:
-    rows = source.rows.double() if isinstance(source.rows, Tensor) else source.rows
+    rows = widened(source.rows) if isinstance(source.rows, Tensor) else source.rows
     return _feature_moments(rows, matmul(target.rows.T, _uniform(len(target))))
 
-# %% ../../nbs/30_kernel/04_kmm.ipynb #4e24732f
+# %% ../../nbs/30_kernel/04_kmm.ipynb #0b536a0f
 MAX_EXACT_ROWS, LANDMARKS = 12_000, 1024
 
 def _exact_moments(source: Gram, target: Gram) -> _Moments:
@@ -49,9 +49,9 @@ def _exact_moments(source: Gram, target: Gram) -> _Moments:
 
 def _nystrom_moments(source: Gram, target: Gram) -> _Moments:
     landmarks = source[sample_rows(len(source), LANDMARKS)]
-    values, vectors = torch.linalg.eigh(landmarks.against(landmarks).double())
+    values, vectors = torch.linalg.eigh(landmarks.against(landmarks).cpu().double())
     kept = values > 1e-7 * values.max()
-    whiten = (vectors[:, kept] / values[kept].sqrt()).float()
+    whiten = (vectors[:, kept] / values[kept].sqrt()).float().to(source.diagonal().device)
     features = whiten.new_empty(len(source), whiten.shape[1])
     for i in blocks(len(source)):
         features[i] = source[i].against(landmarks).float() @ whiten
@@ -64,7 +64,7 @@ def _moments(source: Gram, target: Gram) -> _Moments:
     exact = max(len(source), len(target)) <= MAX_EXACT_ROWS
     return (_exact_moments if exact else _nystrom_moments)(source, target)
 
-# %% ../../nbs/30_kernel/04_kmm.ipynb #a83b6a7d
+# %% ../../nbs/30_kernel/04_kmm.ipynb #84e8c46e
 def _check_settings(B: float, reg: float | str, eps: float | None) -> None:
     if not 1 <= B < np.inf:
         raise InputError(f"B must be a finite number of at least 1, since the weights average 1; it is {B}.")
@@ -92,10 +92,10 @@ def kmm(
     moments = _moments(gram[:n], gram[n:])
 
     def kernel_times(v: np.ndarray) -> np.ndarray:
-        return moments.source_times(torch.from_numpy(v)).double().numpy(force=True)
+        return moments.source_times(torch.from_numpy(v)).cpu().double().numpy()
 
-    to_source, to_target = kernel_times(np.ones(n)) / n, moments.to_target.double().numpy(force=True)
-    size = gram[:n].diagonal().double().mean().item()
+    to_source, to_target = kernel_times(np.ones(n)) / n, moments.to_target.cpu().double().numpy()
+    size = gram[:n].diagonal().cpu().double().mean().item()
     variance = max(size - to_source.mean(), 0)
     penalty = variance / n**0.5 if isinstance(reg, str) else reg
     start = to_source.mean() - 2 * to_target.mean() + moments.within_target
