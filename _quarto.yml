@@ -1,14 +1,12 @@
-project:
-  type: website
-
 format:
   html:
-    theme: cosmo
+    theme: [cosmo, styles.scss]
     toc: true
-    grid: {body-width: 960px, margin-width: 200px}
+    toc-location: left  # which leaves room for wide tables
+    grid: {body-width: 1000px, margin-width: 0px}
     code-overflow: wrap
     html-math-method: mathml  # browsers draw it themselves, so pages load nothing from elsewhere
-    css: styles.css
+    filters: [offline.lua]
 
 website:
   navbar:
@@ -37,5 +35,3 @@ website:
           - {section: Review, contents: "75_review/*.ipynb"}
           - {section: Experiments, contents: "80_experiments/*.ipynb"}
           - {section: The command, contents: "90_command/*.ipynb"}
-
-metadata-files: [nbdev.yml]

@@ -9,19 +9,18 @@ import pytest
 
 bs4 = pytest.importorskip("bs4")
 pytestmark = pytest.mark.skipif("LBI_SITE" not in os.environ, reason="make docs runs it")
+SITE, NOTEBOOKS = Path(os.environ.get("LBI_SITE", "")).resolve(), Path(__file__).parents[1] / "nbs"
 
 
 @pytest.fixture(scope="module")
 def pages():
-    files = Path(os.environ["LBI_SITE"]).resolve().glob("*.html")
-    return {file: bs4.BeautifulSoup(file.read_bytes(), "html.parser") for file in files}
+    return {file: bs4.BeautifulSoup(file.read_bytes(), "html.parser") for file in SITE.rglob("*.html")}
 
 
 def test_every_notebook_has_a_page_in_the_sidebar(pages):
-    start = next(page for file, page in pages.items() if file.name == "index.html")
-    listed = {Path(link["href"]).name for link in start.select("#quarto-sidebar a[href]")}
-    assert listed == {file.name for file in pages}
-    assert len(pages) == len(list((Path(__file__).parents[1] / "nbs").glob("*.ipynb")))
+    listed = {SITE / link["href"] for link in pages[SITE / "index.html"].select("#quarto-sidebar a[href]")}
+    assert listed == set(pages)
+    assert len(pages) == len([NOTEBOOKS / "index.ipynb", *NOTEBOOKS.glob("[0-9]*/*.ipynb")])
 
 
 def test_every_link_within_the_site_arrives(pages):
@@ -33,6 +32,13 @@ def test_every_link_within_the_site_arrives(pages):
                 if not target.is_file() or unquote(url.fragment) not in anchors.get(target, {""}):
                     broken.append((file.name, link))
     assert not broken
+
+
+def test_no_page_loads_anything_from_elsewhere(pages):
+    loaded = [tag for page in pages.values() for tag in page.select("[src], link[rel=stylesheet]")]
+    assert loaded and not {link for tag in loaded if urlsplit(link := tag.get("src") or tag["href"]).netloc}
+    remote = re.compile(r"""(@import|url\()\s*["']?(https?:)?//""")
+    assert not [file.name for file in SITE.rglob("*.css") if remote.search(file.read_text(encoding="utf-8"))]
 
 
 def test_no_page_shows_debris(pages):
