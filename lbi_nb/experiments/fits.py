@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['betty_fit', 'race', 'time_full_fits', 'time_frozen_fit']
 
-# %% ../../nbs/80_experiments/15_fits.ipynb #d2712920
+# %% ../../nbs/80_experiments/15_fits.ipynb #7c9dbf06
 import math
 import os
 import tempfile
@@ -27,7 +27,8 @@ from .betty_peer import Feeds, betty_step, has_betty
 from .harmful import Task, make_task
 from .protocols import accuracy_on
 from .timing import timed
-from ..features.images import DEFAULT_SIZE, Backbone, default_device, embed, embedding_batch, fast_precision
+from ..features.backbones import DEFAULT_SIZE, default_device, fast_precision
+from ..features.images import embed
 from ..fit.fitting import fit_run
 from ..ignoring.learner import EPOCHS, fit_defaults, lbi_learner
 from ..review.report import report_html
