@@ -110,7 +110,7 @@ class ImageTextBackbone(nn.Module):
         vectors = torch.cat([self.model.encode_text(batch) for batch in tokens.to(self.mean.device).split(20)])
         return normalize(vectors.float()).view(len(names), len(PROMPTS), -1).mean(1)
 
-# %% ../../nbs/20_features/02_backbones.ipynb #40d72714
+# %% ../../nbs/20_features/02_backbones.ipynb #7410466e
 class FrozenBackbone(nn.Module):
     "The pretrained `arch` in `precision`, which takes images of `size` and looks at them at `pixels`."
     shrink: Tensor | None
@@ -119,6 +119,7 @@ class FrozenBackbone(nn.Module):
         super().__init__()
         self.network = ImageTextBackbone(arch, pixels) if "/" in arch else Backbone(arch, pixels)
         self.name, self.precision = self.network.name, precision
+        self.cpu_batch = 16 if "/" in arch else max(2, 2**17 // pixels**2)  # so that maps stay in the CPU's cache
         layers = [layer for layer in self.network.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
         digests = sorted(hashlib.sha256(layer.weight.detach().contiguous().numpy()).digest() for layer in layers)
         self.digest = hashlib.sha256(b"".join(digests)).hexdigest()[:32]
@@ -138,8 +139,8 @@ class FrozenBackbone(nn.Module):
     def features(self, images: Tensor) -> Tensor:
         "Float32 features on the CPU, for any number of `images`."
         device = self.network.mean.device
-        with self._autocast():  # small batches stay in a CPU's cache
-            batches = images.split(16 if device.type == "cpu" else 128)
+        batches = images.split(self.cpu_batch if device.type == "cpu" else 128)
+        with self._autocast():
             return torch.cat([self(batch.to(device)).float().cpu() for batch in batches])
 
     def name_features(self, names: Sequence[str]) -> Tensor:
