@@ -1,5 +1,7 @@
 "Properties of MMD and KMM, and the inputs that break other solvers."
 
+from unittest.mock import patch
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -115,6 +117,32 @@ def test_kmm_reaches_the_objective_of_cvxopt(columns, shift):
     gamma = 1 / (2 * columns)
     ours, theirs = kmm(source, target, gamma=gamma, reg=0), cvxopt_kmm(source, target, gamma)
     assert weighted_mmd2(source, target, gamma, ours) <= 1.01 * weighted_mmd2(source, target, gamma, theirs)
+
+
+@pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("columns, freedom", [(1, 3), (2, 3), (2, 1), (10, 3), (30, 1), (200, 3)])
+def test_textbook_kmm_converges_on_heavy_tails(columns, freedom):
+    pytest.importorskip("cvxopt")
+    rng, gamma = np.random.default_rng(0), 1 / (6 * columns)
+    source, target = rng.standard_t(freedom, (400, columns)), rng.standard_t(freedom, (150, columns)) + 0.5
+    ours, theirs = kmm(source, target, gamma=gamma, reg=0, max_iter=200), cvxopt_kmm(source, target, gamma)
+    assert weighted_mmd2(source, target, gamma, ours) <= 1.01 * weighted_mmd2(source, target, gamma, theirs) + 2e-7
+
+
+@seeded
+@given(samples(), st.sampled_from([1.001, 1.5, 1000]), st.sampled_from([1e-6, 0.2, None]), st.sampled_from([10, 99]))
+@pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+def test_textbook_kmm_converges_under_any_bounds(pair, B, eps, max_exact_rows):
+    with patch.object(kmm_module, "MAX_EXACT_ROWS", max_exact_rows):
+        weights = kmm(*pair, B=B, reg=0, eps=eps, max_iter=300)
+    assert abs(weights.mean() - 1) <= (eps or 1) + 1e-6
+
+
+def test_a_narrow_kernel_on_far_clusters_keeps_its_digits():
+    def weights(gap):
+        return kmm(np.vstack([X, X + gap]), np.vstack([Y, Y + gap]), gamma=0.1)
+
+    assert weights(1e5) == pytest.approx(weights(20), abs=0.01)
 
 
 def test_regularised_kmm_equals_its_closed_form_when_no_bound_is_met():

@@ -5,23 +5,25 @@
 # %% auto #0
 __all__ = ['squared_mmd', 'mmd', 'MMDTest', 'mmd_test']
 
-# %% ../../nbs/30_kernel/02_mmd.ipynb #f06ff2ec
-from typing import Any, NamedTuple
+# %% ../../nbs/30_kernel/02_mmd.ipynb #8de0656a
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ..data.storage import InputError
-from .kernels import check_finite, pooled_gram
+from .kernels import Sample, check_finite, pooled_gram
 
-# %% ../../nbs/30_kernel/02_mmd.ipynb #9ee075f0
+# %% ../../nbs/30_kernel/02_mmd.ipynb #01f70aef
 def _mean_weights(n: int, m: int) -> Tensor:
     "Three columns of weights on stacked rows: the mean of the first `n`, of the last `m`, and their difference."
     corners = torch.tensor([[1 / n, 0, 1 / n], [0, 1 / m, -1 / m]], dtype=torch.float64)
     return corners.repeat_interleave(torch.tensor([n, m]), dim=0)
 
-def squared_mmd(X: Any, Y: Any, kernel: str = "rbf", gamma: float | None = None, unbiased: bool = False) -> Tensor:
+def squared_mmd(
+    X: Sample, Y: Sample, kernel: str = "rbf", gamma: float | None = None, unbiased: bool = False
+) -> Tensor:
     "MMD² as a tensor, differentiable in `X` and `Y`. The median bandwidth carries no gradient."
     with torch.autocast(X.device.type if isinstance(X, Tensor) else "cpu", enabled=False):
         gram, n = pooled_gram(X, Y, kernel, gamma)
@@ -34,12 +36,12 @@ def squared_mmd(X: Any, Y: Any, kernel: str = "rbf", gamma: float | None = None,
     return squared.to(diagonal.dtype)
 
 @torch.no_grad()
-def mmd(X: Any, Y: Any, kernel: str = "rbf", gamma: float | None = None, unbiased: bool = False) -> float:
+def mmd(X: Sample, Y: Sample, kernel: str = "rbf", gamma: float | None = None, unbiased: bool = False) -> float:
     "The MMD (not its square) between the rows of `X` and of `Y`: NumPy, SciPy sparse, pandas or torch."
     check_finite(X=X, Y=Y)
     return squared_mmd(X, Y, kernel, gamma, unbiased).clamp(min=0).sqrt().item()
 
-# %% ../../nbs/30_kernel/02_mmd.ipynb #4c202ee4
+# %% ../../nbs/30_kernel/02_mmd.ipynb #45cb654b
 class MMDTest(NamedTuple):
     "The MMD of two samples, and the chance of one as large if they shared a distribution."
     mmd: float
@@ -47,7 +49,7 @@ class MMDTest(NamedTuple):
 
 @torch.no_grad()
 def mmd_test(
-    X: Any, Y: Any, kernel: str = "rbf", gamma: float | None = None, permutations: int = 999, seed: int = 0
+    X: Sample, Y: Sample, kernel: str = "rbf", gamma: float | None = None, permutations: int = 999, seed: int = 0
 ) -> MMDTest:
     "A permutation test of whether `X` and `Y` come from the same distribution."
     if permutations < 1:
