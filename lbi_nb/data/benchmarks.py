@@ -6,7 +6,7 @@
 __all__ = ['OFFICE31', 'IMAGECLEF', 'OFFICEHOME', 'OFFICECALTECH', 'BENCHMARKS', 'Release', 'Folder', 'Benchmark',
            'get_benchmark', 'read_folder', 'load_benchmark', 'fetch_benchmark', 'Parts', 'benchmark_parts']
 
-# %% ../../nbs/10_data/15_benchmarks.ipynb #f7137ebf
+# %% ../../nbs/10_data/15_benchmarks.ipynb #d1aeaf90
 import os
 from collections.abc import Iterator
 from itertools import permutations
@@ -17,7 +17,8 @@ import pandas as pd
 
 from .domains import Domain, align_classes, class_key, label_ids
 from .fetching import fetch_archive
-from .reading import image_files, load_domain
+from .paths import images_below
+from .reading import load_domain
 from .splits import k_shot, split
 from .storage import InputError
 
@@ -96,10 +97,10 @@ def _folders_named(name: str, data: Path, depth: int = 4) -> Iterator[Path]:
         level = sorted(path for path in below if not path.name.startswith((".", "__")) and os.access(path, os.R_OK))
         yield from (path for path in level if class_key(path.name) == class_key(name))
 
-# %% ../../nbs/10_data/15_benchmarks.ipynb #44e36ae0
+# %% ../../nbs/10_data/15_benchmarks.ipynb #098c8f3b
 def _read_listed(folder: Path, classes: tuple[str, ...]) -> Domain:
     listing = folder.parent / "list" / f"{folder.name.lower()}List.txt"
-    files = {file.name.lower(): str(file) for file in image_files(folder)}
+    files = {file.name.lower(): str(file) for file in images_below(folder)}
     labels = {str(number): name for number, name in enumerate(classes)}
     try:
         lines = listing.read_text(encoding="utf-8-sig").splitlines()

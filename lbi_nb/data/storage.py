@@ -6,9 +6,10 @@
 __all__ = ['FORMAT_VERSION', 'InputError', 'atomic_path', 'write_text', 'locked', 'write_json', 'read_versioned', 'read_json',
            'write_tensors', 'write_table', 'table_text', 'unquote_text', 'cache_folder']
 
-# %% ../../nbs/10_data/01_storage.ipynb #ce11303a
+# %% ../../nbs/10_data/01_storage.ipynb #a235564e
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -82,24 +83,28 @@ def write_tensors(path: str | Path, tensors: Mapping[str, Any]) -> None:
     with atomic_path(path) as scratch:  # written by us, so that a full disk is an OSError
         scratch.write_bytes(save({name: np.asarray(array, order="C") for name, array in arrays.items()}))
 
-# %% ../../nbs/10_data/01_storage.ipynb #dcf3b2e1
-_RUNNABLE = r"(?![+-]\d+(?:\.\d+)?$)'*[=+\-@\t\r]"
+# %% ../../nbs/10_data/01_storage.ipynb #34a3c21c
+_RUNNABLE = re.compile(r"(?![+-]\d+(?:\.\d+)?$)'*[=+\-@\t\r]")
 
 def write_table(path: str | Path, table: pd.DataFrame) -> None:
     "Store `table` as a CSV file that is safe to open in a spreadsheet."
-    write_text(path, table_text(table))
+    with atomic_path(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
+        for start in range(0, len(table) or 1, 50_000):
+            file.write(table_text(table.iloc[start : start + 50_000], header=start == 0))
 
-def table_text(table: pd.DataFrame) -> str:
+def _quoted(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and _RUNNABLE.match(cell) else cell
+
+def table_text(table: pd.DataFrame, header: bool = True) -> str:
     "The CSV text of `table`, with an apostrophe before any text that a spreadsheet would run."
-    quoted = {
-        name: column.astype("string[python]").str.replace(f"^(?={_RUNNABLE})", "'", regex=True)
-        for name, column in table.select_dtypes(exclude=["number", "bool"]).items()
-    }
-    return table.assign(**quoted).to_csv(index=False, float_format="%.6g", lineterminator="\n")
+    quoted = {name: column.map(_quoted) for name, column in table.select_dtypes(exclude=["number", "bool"]).items()}
+    short = {name: column.astype(str).astype(float) for name, column in table.select_dtypes("float32").items()}
+    table = pd.DataFrame(dict(table.items()) | quoted | short).rename(columns=_quoted)
+    return table.to_csv(index=False, header=header, float_format="%.15g", lineterminator="\n")
 
-def unquote_text(column: pd.Series) -> pd.Series:
-    "Undo the quoting of `table_text`."
-    return column.astype("string[python]").str.replace(f"^'(?={_RUNNABLE})", "", regex=True)
+def unquote_text(cell: object) -> object:
+    "Undo the quoting of `table_text` in one cell."
+    return cell[1:] if isinstance(cell, str) and cell[:1] == "'" and _RUNNABLE.match(cell, 1) else cell
 
 # %% ../../nbs/10_data/01_storage.ipynb #d861f515
 def cache_folder() -> Path:
