@@ -67,11 +67,11 @@ def likely_mix(offers: np.ndarray, errors: np.ndarray, mix: np.ndarray) -> np.nd
     change = np.linalg.solve(np.linalg.inv(prior) + precision * offers @ offers.T, precision * offers @ errors)
     return (mix + change).clip(min=0).astype(np.float32)
 
-# %% ../../nbs/40_evidence/14_adapting.ipynb #d1dff95e
+# %% ../../nbs/40_evidence/14_adapting.ipynb #a19a9a7c
 PENALTIES, PENALTY_DOUBT = np.geomspace(0.003, 30, 7), 2.0
 LABEL_WEIGHT = 3.0  # of a labelled row, beside a row of the pool
 POOL_PENALTY = 2.0  # times the penalty for the labelled rows alone
-SHARPER, SHARPER_WITH_POOL = 3.0, 1.6  # how the usual sharpness grows with skill; self-labelling sharpens by itself
+SHARPER, SHARPER_WITH_POOL = 3.3, 1.8  # how the usual sharpness grows with skill; self-labelling sharpens by itself
 
 class Adapted(NamedTuple):
     "The experts' weights in the `mix`, the `corrections` to add, and the `sharpness` that makes logits of the sum."
@@ -134,6 +134,6 @@ class Target:
         if k > 1 and len(x) >= n + 2 * k:  # a smaller pool has no groups to show
             first, penalty = f[n:] + x[n:] @ ridge.coefficients(misses, penalty), POOL_PENALTY * penalty
             ridge, misses, sharper = self.with_pool, self._with_guesses(f, first, base, penalty) - f, SHARPER_WITH_POOL
-        left_out, usual = f[:n] + ridge.left_out(penalty)(misses)[:n], (1 + np.log(k)) * (1 + sharper * skill)
+        left_out, usual = f[:n] + ridge.left_out(penalty)(misses)[:n], (1 + np.log(k)) * (1 + sharper * skill**2)
         sharpness = self._likely_sharpness(left_out, usual) if k > 1 else 1.0
         return Adapted(mix, self.columns.experts(ridge.coefficients(misses, penalty)), sharpness)

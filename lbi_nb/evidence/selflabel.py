@@ -79,15 +79,15 @@ def pool_shares(scores: np.ndarray, prior: np.ndarray, doubt: float) -> np.ndarr
     shares = (prior + max(0, 1 - explained / (surprise @ surprise + 1e-12)) * surprise).clip(min=0.05 / k)
     return shares / shares.sum()
 
-# %% ../../nbs/40_evidence/12_selflabel.ipynb #f10c3dbf
-SHOWN = 0.25  # of the clearest classes' margin
+# %% ../../nbs/40_evidence/12_selflabel.ipynb #42fba66e
+SHOWN = 0.18  # of the clearest classes' margin
 
 def class_margins(scores: np.ndarray) -> np.ndarray:
     "For each class, by how much it leads all others on the rows of the pool that suit it best."
     n, k = scores.shape
     scores = scores - 0.7 * np.median(scores, 0)
     second, best = np.partition(scores, -2, 1)[:, -2:].T[..., None]
-    return np.sort(scores - np.where(scores == best, second, best), 0)[-max(2, n // (4 * k)) :].mean(0)
+    return np.sort(scores - np.where(scores == best, second, best), 0)[-max(2, n // (8 * k)) :].mean(0)
 
 def shown_classes(scores: np.ndarray, least_margin: float = 0.0) -> np.ndarray:
     "Whether the pool shows each class; all do, if even the clearest lead by less than `least_margin`."
