@@ -126,12 +126,12 @@ def array_domain(
         raise InputError(f"Row {broken[0]} of {name} has a feature that is NaN or infinite.")
     return Domain(pd.DataFrame({"item": items, "source": name, "label": labels}), features)
 
-# %% ../../nbs/10_data/03_domains.ipynb #92fa485c
+# %% ../../nbs/10_data/03_domains.ipynb #e3ecea57
 _SEPARATOR = re.compile(r"(?<=[^\W\d_])[\s_.-]+(?=\w)|(?<=\d)[\s_.-]+(?=[^\W\d_])")
 
 def class_key(name: object) -> str:
-    "`name` without its case and separators."
-    return _SEPARATOR.sub("", unicodedata.normalize("NFKC", str(name)).casefold().strip())
+    "`name` without its case, its separators and any full stop at its end."
+    return _SEPARATOR.sub("", unicodedata.normalize("NFKC", str(name)).casefold().strip().removesuffix("."))
 
 def match_classes(names: Iterable[object], classes: Iterable[object]) -> np.ndarray:
     "For each of `names`, its position in `classes`, or -1."

@@ -18,12 +18,19 @@ from .sheets import TABLE_SUFFIXES, read_table
 from .storage import InputError
 from .tables import table_domain
 
-# %% ../../nbs/10_data/08_folders.ipynb #390fd7bf
+# %% ../../nbs/10_data/08_folders.ipynb #11632550
 log = logging.getLogger("lbi_nb")
+
+def _only_folders(folder: Path, files: list[Path]) -> bool:
+    return all(file.parent != folder for file in files)
+
+def _inner_names(folder: Path, files: list[Path]) -> set[str]:
+    "The names that the classes of `files` would have, if `folder` were a split."
+    return {file.parent.name for file in files if file.parent != folder and not part_of(file.parent.name)}
 
 def _are_splits(folders: dict[Path, list[Path]]) -> bool:
     "Whether `folders`, each with its images, are splits."
-    inner = {folder: {file.relative_to(folder).parts[0] for file in files if file.parent != folder} for folder, files in folders.items()}
+    inner = {folder: _inner_names(folder, files) for folder, files in folders.items()}
     named = [folder for folder in folders if part_of(folder.name)]
     nested = [folder for folder in named if len(inner[folder]) > 1 or _only_folders(folder, folders[folder])]
     several = len({part_of(folder.name) for folder in named}) > 1
@@ -31,16 +38,18 @@ def _are_splits(folders: dict[Path, list[Path]]) -> bool:
         return several or bool(nested) or len(named) == 1
     if several and 2 * len(named) >= len(folders) and (nested or any(map(_table_files, named))):
         return True
-    for folder in nested:
-        others = [names for other, names in inner.items() if other not in named]
-        if len(inner[folder]) > 1 and len(others) <= 2 and any(not names or names & inner[folder] for names in others):
-            raise InputError(f"{folder} could be a split or a class: give that folder itself, or a table of labels.")
+    for folder, names in inner.items():
+        others = [theirs for other, theirs in inner.items() if other != folder]
+        beside_few = folder in nested and len(others) <= 2 and not all(others)
+        shared = others and len(names.intersection(*others)) >= (2 if folder in nested else min(len(folders), 3))
+        if len(names) > 1 and (beside_few or shared and _only_folders(folder, folders[folder])):
+            raise InputError(
+                f"{folder} could be a class, or a split or domain with the classes {', '.join(sorted(names)[:3])}: "
+                "give each such folder by itself, or give a table of labels."
+            )
     return False
 
-def _only_folders(folder: Path, files: list[Path]) -> bool:
-    return all(file.parent != folder for file in files)
-
-# %% ../../nbs/10_data/08_folders.ipynb #16d52cc5
+# %% ../../nbs/10_data/08_folders.ipynb #1110d7c9
 _LABEL_FILE = re.compile(r"(?i)_?(metadata|classes|(train_?)?labels|annotations)")
 
 def _table_files(folder: Path) -> list[Path]:
@@ -53,7 +62,7 @@ def _listed(files: list[Path], label: str | None) -> pd.DataFrame | None:
     tables, faults = {}, []
     for file in files:
         try:
-            domain = table_domain(read_table(file), file.name, "", file.parent, label, labels=False)
+            domain = table_domain(read_table(file), file.name, "", file.parent, label, labels="optional")
             if domain.kind == "images" and not domain.labelled.any() and part_of(file.stem) in ("", "train"):
                 table_domain(read_table(file), file.name, "", file.parent, label)  # says what it lacks
         except InputError as fault:
@@ -73,11 +82,16 @@ def _listed(files: list[Path], label: str | None) -> pd.DataFrame | None:
     log.info("Read the labels in %s.", ", ".join(map(str, tables)))
     return listed
 
-# %% ../../nbs/10_data/08_folders.ipynb #dcf5b751
-_NO_CLASS = {"images", "image", "imgs", "img", "photos", "data", "unlabelled", "unlabeled"}
+# %% ../../nbs/10_data/08_folders.ipynb #2777557c
+_NO_CLASS = {"images", "image", "imgs", "img", "photos", "data", "unknown", "unlabelled", "unlabeled"}
 
 def _rows(files: list[Path], label: str = "") -> pd.DataFrame:
     return pd.DataFrame({"item": list(map(str, files)), "source": "", "label": label, "part": ""}, dtype=object)
+
+def _is_wrapper(folder: Path, files: list[Path]) -> bool:
+    "Whether a folder with no siblings is not a class."
+    nested = _only_folders(folder, files) or len(_inner_names(folder, files)) > 1
+    return nested or class_key(folder.name) in _NO_CLASS or any(f.suffix != ".txt" for f in _table_files(folder))
 
 def _by_folders(folder: Path, files: list[Path], label: str | None) -> pd.DataFrame:
     folders: dict[Path, list[Path]] = {}
@@ -86,34 +100,30 @@ def _by_folders(folder: Path, files: list[Path], label: str | None) -> pd.DataFr
     tables = [_rows([file for file in files if folders.pop(file, None)])]  # loose images
     splits = bool(folders) and _are_splits(folders)
     for inner, below in folders.items():
-        no_class = class_key(inner.name) in _NO_CLASS
-        if splits:
+        if splits or len(folders) == 1 and _is_wrapper(inner, below):
             table = _folder_rows(inner, below, label)
             tables.append(table.assign(part=part_of(inner.name) or table.part))
-        elif len(folders) == 1 and (_only_folders(inner, below) or no_class or _table_files(inner) and inner.name == folder.name):
-            tables.append(_folder_rows(inner, below, label))
         else:
-            unlabelled = class_key(inner.name).startswith("unlabel") and no_class
-            parts = [part_of(file.parent.name) if file.parent != inner else "" for file in below]  # cat/test/1.jpg
-            tables.append(_rows(below, "" if unlabelled else inner.name).assign(part=parts))
+            tables.append(_rows(below, "" if inner.name.lower() in ("unlabelled", "unlabeled") else inner.name))
     return pd.concat(tables, ignore_index=True)
 
 def _folder_rows(folder: Path, files: list[Path], label: str | None) -> pd.DataFrame:
     table = _by_folders(folder, files, label)
     has_classes = table.label[table.label != ""].nunique() > 1
-    listed = _listed([file for file in _table_files(folder) if not has_classes or _LABEL_FILE.fullmatch(file.stem)], label)
-    if listed is None:
+    sheets = [file for file in _table_files(folder) if not has_classes or _LABEL_FILE.fullmatch(file.stem)]
+    if (listed := _listed(sheets, label)) is None:
         return table
     pairs = listed.merge(table, on="item")[["label_x", "label_y"]].drop_duplicates()
     if has_classes and pairs.label_x.is_unique and pairs.label_y.is_unique and pairs.label_y.all() and not label:
         return table
     parts = listed.item.map(table.set_index("item").part).fillna("")
-    unlisted = table[~table.item.isin(listed.item)].assign(label="")
-    return pd.concat([listed.assign(part=listed.part.mask(listed.part == "", parts)), unlisted], ignore_index=True)
+    rest = table[~table.item.isin(listed.item)]
+    rest = rest.assign(label=rest.label.mask(rest.part.isin(parts), ""))  # another split keeps its class folders
+    return pd.concat([listed.assign(part=listed.part.mask(listed.part == "", parts)), rest], ignore_index=True)
 
 def folder_table(folder: Path, label: str | None = None) -> pd.DataFrame:
     "The item, source, label and part of every image below `folder`; `label` names the column of a label file."
     if not (files := list(images_below(folder))):
-        raise InputError(f"{folder} holds no images" + (": name its tables themselves." if _table_files(folder) else "."))
+        raise InputError(f"{folder} holds no images." + " Give its tables themselves." * bool(_table_files(folder)))
     table = _folder_rows(folder, files, label)
     return table.assign(part=table.part.mask((table.label == "") | (table.part == "unlabelled"), ""))

@@ -22,23 +22,23 @@ def label_values(domain: Domain) -> np.ndarray:
         raise InputError(f"A regression needs numbers, but {row['item']} has the label {row.label!r}.")
     return values.to_numpy()
 
-# %% ../../nbs/10_data/10_labels.ipynb #8ad98cef
+# %% ../../nbs/10_data/10_labels.ipynb #cc41c86a
 def check_classes(domain: Domain) -> None:
     "Refuse labels that look like measurements; for when the user has not named the task."
     counts = domain.table.label[domain.labelled].value_counts()
     values = typed_column(counts.index.to_series().astype(object), "the labels")
-    if values.dtype != float or len(values) <= (10 if (values % 1 == 0).all() else 5) and counts.max() > 1:
+    if values.dtype != float or len(values) <= 3:
         return
-    whole, even = (values % 1 == 0).all(), counts.min() >= max(counts.median() / 4, 5)
-    counting = values.min() in (0, 1) and values.max() <= (1.25 if domain.kind == "table" else 2) * len(values)
-    steady = counts.min() >= counts.median() / 4 or domain.kind != "table"
-    if len(values) > 3 and not (whole and (even or counting and steady)):
+    whole, even = (values % 1 == 0).all(), counts.min() >= counts.median() / 4
+    few = len(values) <= (10 if whole else 5) and counts.max() > 1
+    counting = values.min() in (0, 1) and values.max() <= 2 * len(values) and (even or domain.kind != "table")
+    if not (few or whole and (counting or even and counts.min() >= 5)):
         raise InputError(
             f"The labels are {len(values)} different numbers, from {values.min():g} to {values.max():g}: "
             "pass --task regression to predict a number, or --task classification if each names a class."
         )
 
-# %% ../../nbs/10_data/10_labels.ipynb #979ae31c
+# %% ../../nbs/10_data/10_labels.ipynb #76702ed2
 def giveaway_columns(domain: Domain, regression: bool = False) -> list[str]:
     "The columns of a table from which, alone, the label can be read almost without error."
     if domain.kind != "table" or domain.labelled.sum() < 20:
@@ -47,18 +47,17 @@ def giveaway_columns(domain: Domain, regression: bool = False) -> list[str]:
     assert sample.cells is not None
     y = pd.Series(label_values(sample)).rank().to_numpy() if regression else pd.factorize(sample.table.label)[0]
 
-    def error(labels: np.ndarray, steps: int = 0) -> float:
+    def error(labels: np.ndarray, steps: int) -> float:
         changes = np.diff(labels)
         return float(changes @ changes if regression else max(np.count_nonzero(changes) - steps, 0))
 
     found = []
     for name, column in sample.cells.items():
         keys = column.to_numpy() if column.dtype == float else pd.factorize(column)[0]
-        present = column.notna().to_numpy()
-        for rows in (np.arange(len(y)), np.flatnonzero(present)):  # one source may lack the column
-            ordered = y[rows[np.argsort(keys[rows], kind="stable")]]
-            steps = min(len(set(ordered)), len(rows) // 5) - 1  # even a copy of the label changes between classes
-            if len(rows) >= 20 and error(y[rows], steps) >= 8 and error(ordered, steps) <= 0.02 * error(y[rows], steps):
+        for rows in (np.arange(len(y)), np.flatnonzero(column.notna())):  # one source may lack the column
+            steps = min(len(set(y[rows])), len(rows) // 5) - 1  # even a copy of the label changes between classes
+            chance, left = error(y[rows], steps), error(y[rows[np.argsort(keys[rows], kind="stable")]], steps)
+            if len(rows) >= 20 and chance >= 8 and left <= 0.02 * chance:
                 found.append(str(name))
                 break
     return found

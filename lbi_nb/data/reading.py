@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['log', 'DomainLike', 'image_files', 'read_arrays', 'load_domain', 'load_items']
 
-# %% ../../nbs/10_data/09_reading.ipynb #3216f995
+# %% ../../nbs/10_data/09_reading.ipynb #3b2dc755
 import logging
 import os
 import zipfile
@@ -23,7 +23,7 @@ from .images import image_bytes
 from .paths import images_below
 from .sheets import TABLE_SUFFIXES, is_image_name, read_table, text_cells, tidy_table
 from .storage import InputError
-from .tables import VERBATIM, is_ours, table_domain
+from .tables import VERBATIM, Labels, is_ours, table_domain
 
 # %% ../../nbs/10_data/09_reading.ipynb #d75fa9f9
 log = logging.getLogger("lbi_nb")
@@ -40,7 +40,7 @@ def _names(places: Sequence[DomainLike], name: str) -> list[str]:
 def _absolute(path: str | Path) -> Path:
     return Path(os.path.abspath(Path(path).expanduser()))
 
-# %% ../../nbs/10_data/09_reading.ipynb #5113c23f
+# %% ../../nbs/10_data/09_reading.ipynb #af0d9478
 image_files = images_below
 
 def read_arrays(path: Path, needs: Sequence[str]) -> dict[str, np.ndarray]:
@@ -66,7 +66,7 @@ def _answers(table: pd.DataFrame, pool: Domain | None) -> Domain | None:
 
 def _read(
     place: pd.DataFrame | str | Path, name: str, label: str | None, text: str | None, kind: Kind | None,
-    labels: bool | None, pool: Domain | None = None,
+    labels: Labels, pool: Domain | None = None,
 ) -> Domain:
     "The domain in one DataFrame, folder or file; `labels` is as in `table_domain`."
     if isinstance(place, pd.DataFrame):
@@ -79,7 +79,7 @@ def _read(
         raise InputError(f"{place} does not exist.")
     source = name.removesuffix(path.suffix)
     if path.suffix.lower() == ".npz":
-        arrays = read_arrays(path, ["features", "labels"] if labels else ["features"])
+        arrays = read_arrays(path, ["features", "labels"] if labels == "needed" else ["features"])
         return array_domain(arrays["features"], arrays.get("labels"), source, arrays.get("items"))
     if is_image_name(path.name):
         raise InputError(f"{place} is one image, with no label: give a folder of class folders, or a table.")
@@ -87,7 +87,7 @@ def _read(
     table = read_table(path, VERBATIM | {class_key(label), class_key(text)}, "\t" if lines else "\t,;|")
     return _answers(table, pool) or table_domain(table, name, source, path.parent, label, text, kind, labels)
 
-# %% ../../nbs/10_data/09_reading.ipynb #589ac95d
+# %% ../../nbs/10_data/09_reading.ipynb #3a859d61
 def _only_labelled(domain: Domain, place: DomainLike) -> Domain:
     "`domain` less any folder of unlabelled images. Any other item with no label is a mistake."
     if domain.labelled.all():
@@ -96,7 +96,7 @@ def _only_labelled(domain: Domain, place: DomainLike) -> Domain:
     if domain.kind != "images" or not isinstance(place, str | Path):
         raise InputError(f"The item {bare.iloc[0]} has no label; items with none belong in --unlabelled.")
     if not domain.labelled.any():
-        raise InputError(f"{bare.iloc[0]} has no class: put each image in a folder named after its class, or add a table.")
+        raise InputError(f"{bare.iloc[0]} has no class: put each image in its class's folder, or add a table.")
     log.warning("Left out %d images of %s that have no label, such as %s.", len(bare), place, bare.iloc[0])
     return domain[domain.labelled]
 
@@ -112,13 +112,14 @@ def load_domain(
     places = list(where) if isinstance(where, list | tuple) else [where]
     if not places or not all(isinstance(place, DomainLike) for place in places):
         raise InputError("Give folders, tables, DataFrames or .npz files; `array_domain` makes a domain of arrays.")
+    labels: Labels = "needed" if labelled else "optional"
     domains = []
     for place, short in zip(places, _names(places, name), strict=True):
-        domain = place if isinstance(place, Domain) else _read(place, short, label, text, None, labelled, pool)
+        domain = place if isinstance(place, Domain) else _read(place, short, label, text, None, labels, pool)
         domains.append(_only_labelled(domain, place) if labelled else domain)
     return domains[0] if len(domains) == 1 else join_domains(domains)
 
-# %% ../../nbs/10_data/09_reading.ipynb #51b8dc8d
+# %% ../../nbs/10_data/09_reading.ipynb #0d7492e1
 def _unlabelled(items: Sequence[object], name: str, **columns: object) -> pd.DataFrame:
     return pd.DataFrame({"item": list(map(str, items)), "source": name, "label": "", **columns})
 
@@ -141,7 +142,7 @@ def _from_files(places: list[Any], text: str | None, kind: Kind | None, label: s
         ):
             images.append(path)
         else:
-            domains.append(_read(place, short, label, text, kind, None))
+            domains.append(_read(place, short, label, text, kind, "ignored"))
     domains = [Domain(_unlabelled(images, name))] * bool(images) + domains
     return domains[0] if len(domains) == 1 else join_domains(domains)
 
@@ -154,8 +155,9 @@ def _as_list(items: Any, kind: Kind | None) -> Any:
     array = as_array(items)
     if array.dtype.kind in "OU":
         return array.ravel().tolist()
-    picture = array.ndim == 3 and {array.shape[0], array.shape[2]} & {1, 3, 4} or array.ndim == 2 and array.dtype.kind in "ub"
-    return array[None] if array.ndim == 1 or kind == "images" and picture else array
+    coloured = array.ndim == 3 and {array.shape[0], array.shape[2]} & {1, 3, 4}
+    grey = array.ndim == 2 and array.dtype.kind != "f"  # floats are rows of features
+    return array[None] if array.ndim == 1 or kind == "images" and (coloured or grey) else array
 
 def load_items(
     items: Any,  # Files, folders, DataFrames, a `Domain`, texts, PIL images, arrays, or rows as dicts; one or a list

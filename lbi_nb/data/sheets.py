@@ -25,7 +25,7 @@ from .images import IMAGE_SUFFIXES
 from .storage import InputError, unquote_text
 from .values import MISSING, decimal_mark, readings
 
-# %% ../../nbs/10_data/05_sheets.ipynb #356d0842
+# %% ../../nbs/10_data/05_sheets.ipynb #efa659a0
 _KNOWN = {"label", "path", "filename"}
 
 def is_image_name(text: str) -> bool:
@@ -44,16 +44,18 @@ def _header(rows: list[list[str]]) -> tuple[int, list[str]]:
     full = [at for at, count in filled.items() if count + (count > 1 and not rows[at][0]) >= usual]
     if named := [at for at in full[:20] if _KNOWN & set(map(class_key, rows[at]))]:
         return named[0] + 1, rows[named[0]]
-    first, below = rows[full[0]], [rows[at] for at in full[1:]]
-    if len(first) <= 2 and any(map(is_image_name, first)):
-        return full[0], ["path" if is_image_name(cell) else "label" for cell in first]
-    if len(first) == 2 and "text" not in map(class_key, first):
-        short = int(len(first[1]) < len(first[0]))
-        if " " in first[1 - short] and (first[short].isdigit() or any(first[short] in row for row in below)):
-            return full[0], ["text", "label"] if short else ["label", "text"]
+    first = rows[full[0]]
+    cells = first[: filled[full[0]]] if not any(first[filled[full[0]] :]) else first
+    if len(cells) <= 2 and any(map(is_image_name, cells)):
+        return full[0], ["path" if is_image_name(cell) else "label" for cell in cells]
+    if len(cells) == 2 and "text" not in map(class_key, cells):
+        label, text = sorted(cells, key=len)
+        recurs = any(class_key(label) in map(class_key, rows[at]) for at in full[1:])
+        if not text.isidentifier() and label.isdigit() or label and recurs:
+            return full[0], ["label" if cell == label else "text" for cell in cells]
     return full[0] + 1, first
 
-# %% ../../nbs/10_data/05_sheets.ipynb #37e6d71b
+# %% ../../nbs/10_data/05_sheets.ipynb #4059e1f8
 _SAMPLE = 1000
 _LIST_LINE = re.compile(rf"(?im)^(.+?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})) +(?=\S)")
 
@@ -65,6 +67,8 @@ def _utf8(path: Path) -> bytes:
     if re.search("[\x01-\x06]", text[:200]):
         raise ValueError("it is not text; save it as CSV or .xlsx")
     text = text.replace("\0", "").replace("\r\n", "\n").replace("\r", "\n")
+    if text.startswith("```"):  # copied with its Markdown fence
+        text = "\n" + text.partition("\n")[2].rstrip().removesuffix("```")
     return re.sub('" +\n', '"\n', text).encode()
 
 def _rows(content: bytes, **dialect: Any) -> Iterator[list[str]]:
@@ -97,10 +101,11 @@ def _quoting(content: bytes, separator: str) -> Any:
         raise ValueError(f"a quote in line {line + 1} does not enclose its cell; double any quote in a text") from error
     return csv.QUOTE_MINIMAL
 
-# %% ../../nbs/10_data/05_sheets.ipynb #1b998012
+# %% ../../nbs/10_data/05_sheets.ipynb #380f4c4a
 def _read_separated(path: Path, verbatim: Collection[str] | None, separators: str) -> pd.DataFrame:
     content = _utf8(path)
-    if (separator := _separator(content, separators)) is None and _LIST_LINE.match(content[:999].decode(errors="ignore")):
+    separator = _separator(content, separators)
+    if separator is None and _LIST_LINE.match(content[:999].decode(errors="ignore").lstrip()):
         content, separator = _LIST_LINE.sub("\\1\t", content.decode()).encode(), "\t"
     dialect = {"delimiter": separator or "\t", "quoting": _quoting(content, separator or "\t")}
     rows = list(islice(_rows(content, **dialect), _SAMPLE))
@@ -130,10 +135,11 @@ def _read_separated(path: Path, verbatim: Collection[str] | None, separators: st
     table.columns, table.attrs["decimal"] = pd.Index(names), mark
     return table
 
-# %% ../../nbs/10_data/05_sheets.ipynb #85e559d0
+# %% ../../nbs/10_data/05_sheets.ipynb #ee485238
 def _read_workbook(path: Path) -> pd.DataFrame:
+    sheets = pd.read_excel(path, None, engine="openpyxl", header=None, dtype=object, keep_default_na=False)
     tables = {}
-    for title, sheet in pd.read_excel(path, None, header=None, dtype=object, keep_default_na=False).items():
+    for title, sheet in sheets.items():
         if sheet.size:
             start, names = _header(sheet[:_SAMPLE].fillna("").astype(str).to_numpy().tolist())
             tables[title] = sheet[start:].set_axis(names, axis=1).rename(index=lambda row: row + 1)
@@ -154,7 +160,7 @@ def _read_json(path: Path) -> pd.DataFrame:
     table = pd.DataFrame(list(records.values()), list(records), dtype=object)
     return table.map(lambda cell: json.dumps(cell) if isinstance(cell, list | dict) else cell).astype(object)
 
-# %% ../../nbs/10_data/05_sheets.ipynb #2d82f127
+# %% ../../nbs/10_data/05_sheets.ipynb #96f5666b
 TABLE_SUFFIXES = frozenset({".csv", ".tsv", ".txt", ".xlsx", ".jsonl", ".ndjson", ".json"})
 
 def text_cells(column: pd.Series) -> pd.Series:
@@ -176,18 +182,20 @@ def read_table(
     for at, dtype in enumerate(table.dtypes):
         if pd.api.types.is_object_dtype(dtype):
             cells = table.iloc[:, at].to_numpy(na_value="")
-            table.isetitem(at, pd.Series(map(unquote_text, map(str, cells) if verbatim is None else cells), table.index, object))
+            unquoted = map(unquote_text, map(str, cells) if verbatim is None else cells)
+            table.isetitem(at, pd.Series(unquoted, table.index, object))
     table.columns = table.columns.map(unquote_text)
     return table
 
-# %% ../../nbs/10_data/05_sheets.ipynb #915cdda8
+# %% ../../nbs/10_data/05_sheets.ipynb #46e3245f
 def tidy_table(table: pd.DataFrame, name: object, needs: Sequence[str]) -> pd.DataFrame:
     "`table` with plain column names, trimmed cells and no blank rows, and a value in each of the columns `needs`."
     table = table.rename(columns=lambda column: str(column).strip().lower())
     if "item" not in table:
         table = table.rename(columns=dict.fromkeys(["path", "file", "filename"], "item"))
     if any(list(table.columns).count(column) != 1 for column in needs):
-        raise InputError(f"The header of {name} must name the columns {' and '.join(needs)}, once each, not {list(table)}.")
+        wanted = " and ".join(needs)
+        raise InputError(f"The header of {name} must name the columns {wanted}, once each, not {list(table)}.")
     table = table.loc[:, ~table.columns.duplicated()].apply(text_cells)
     table = table[(table != "").any(axis=1)]
     for column in needs:

@@ -68,7 +68,7 @@ def _iso_dates(texts: list[str], where: str) -> dict[str, str]:
     iso = np.datetime_as_string(moments.to_numpy("datetime64[s]"), unit="auto").tolist()
     return {date[0]: text for date, text in zip(dates, iso, strict=True) if text != "NaT"}
 
-# %% ../../nbs/10_data/04_values.ipynb #0210d1aa
+# %% ../../nbs/10_data/04_values.ipynb #6b3806bc
 def typed_column(column: pd.Series, where: str, mark: str | None = ".") -> pd.Series:
     "`column` as floats, NaN and text; `mark` is the decimal mark if the column does not show its own."
     if pd.api.types.is_numeric_dtype(column):
@@ -86,7 +86,8 @@ def typed_column(column: pd.Series, where: str, mark: str | None = ".") -> pd.Se
         if len(values := set(number.values())) < 2:
             return values.pop() if values else known.get(text, {"true": 1.0, "false": 0.0}.get(text.lower(), text))
         if mark is None and isinstance(cell, str):
-            raise InputError(f"In {where}, {text} may be {min(values):g} or {max(values):g}: add a decimal, or ungroup it.")
+            either = f"{min(values):g} or {max(values):g}"
+            raise InputError(f"In {where}, {text} may be {either}: write it with no separator or one more decimal.")
         return number[mark if mark and isinstance(cell, str) else "."]
 
     values = np.array([*map(value, distinct, texts, numbers), np.nan], dtype=object)

@@ -19,85 +19,83 @@ from ..data.domains import Domain, align_columns, join_domains
 from ..data.storage import InputError
 from ..data.tables import is_id
 
-# %% ../../nbs/20_features/07_tables.ipynb #feedc47f
+# %% ../../nbs/20_features/07_tables.ipynb #0c73184e
 log = logging.getLogger("lbi_nb")
 
-def _parts(cells: pd.Series) -> tuple[np.ndarray, np.ndarray]:
-    "The eight measures of each cell, or its number alone if there is no date, and its category or None."
+def _parts(cells: pd.Series) -> tuple[np.ndarray, np.ndarray, bool]:
+    "Each cell's number or NaN, each cell's category or None, and whether there are dates."
     if cells.dtype == float and not is_id(str(cells.name)):
-        return cells.to_numpy()[:, None], np.where(cells.isna(), np.array("", dtype=object), None)
+        return cells.to_numpy(), np.where(cells.isna(), np.array("", dtype=object), None), False
     codes, distinct = pd.factorize(cells.astype(object))
-    words = pd.Series([*distinct, ""], dtype=object)  # a missing cell has the code -1
-    if is_id(str(cells.name)):
-        words = words.map(str)
-    is_text = words.map(type).eq(str)
-    dates = words.where(is_text & words.astype(str).str.match(r"\d{4}-\d\d-\d\d(T|$)"))
-    days = (pd.to_datetime(dates, format="ISO8601", errors="coerce") - pd.Timestamp(0)).dt.total_seconds() / 86400
-    angles = 2 * np.pi * days.to_numpy()[:, None] / [365.2425, 7, 1]
-    measures = np.c_[words.mask(is_text).astype(float), days, np.sin(angles).round(6), np.cos(angles).round(6)]
-    categories = np.where(is_text & days.isna(), words.astype(str).str.casefold().to_numpy(object), None)
-    return measures[:, : 8 if days.notna().any() else 1][codes], categories[codes]
+    values = pd.Series([*distinct, ""], dtype=object)  # a missing cell has the code -1
+    words, is_word = values.astype(str), values.map(type).eq(str) | is_id(str(cells.name))
+    dates = pd.to_datetime(words.where(words.str.match(r"\d{4}-\d\d-\d\d")), format="ISO8601", errors="coerce")
+    days = (dates.astype("datetime64[s]") - pd.Timestamp("1899-12-30")) / pd.Timedelta(days=1)
+    numbers = values.mask(is_word).astype(float).fillna(days)
+    categories = np.where(numbers.isna(), words.str.casefold().str.removesuffix(".").to_numpy(object), None)
+    return numbers.to_numpy()[codes], categories[codes], bool(dates.notna().any())
 
-# %% ../../nbs/20_features/07_tables.ipynb #e443d67b
+# %% ../../nbs/20_features/07_tables.ipynb #e90f7d91
 @dataclass
 class Column:
     "How one column of a table becomes features."
     name: str
-    measures: list[int]  # which of the eight vary
-    scaling: list[list[float]]  # for each of them: m, s, and the mean and deviation of z
+    scaling: list[float]  # m, s, and the mean and deviation of z; empty if there are no numbers
+    periods: list[float]  # in days
     categories: list[str]
 
     @property
     def width(self) -> int:
-        return len(self.measures) + len(self.categories)
+        return bool(self.scaling) + 2 * len(self.periods) + len(self.categories)
 
     def __call__(self, cells: pd.Series) -> np.ndarray:
-        measures, categories = _parts(cells)
-        x = np.zeros((len(cells), self.width), dtype=np.float32)
-        for at, (measure, (m, s, mean, deviation)) in enumerate(zip(self.measures, self.scaling, strict=True)):
-            if measure < measures.shape[1]:
-                x[:, at] = np.nan_to_num((np.arcsinh((measures[:, measure] - m) / s) - mean) / deviation)
+        numbers, categories, _ = _parts(cells)
+        features = [wave(2 * np.pi * numbers / period) for period in self.periods for wave in (np.sin, np.cos)]
+        if self.scaling:
+            m, s, mean, deviation = self.scaling
+            features.insert(0, (np.arcsinh((numbers - m) / s) - mean) / deviation)
+            if strays := set(categories[np.isnan(numbers)]) - {"", *self.categories}:
+                log.warning("%r is no number, so in the column %r it counts as missing.", min(strays), self.name)
         if self.categories:
             codes = pd.Index(self.categories, dtype=object).get_indexer(categories)
-            x[codes >= 0, len(self.measures) + codes[codes >= 0]] = 1
-        return x
+            features += [codes == code for code in range(len(self.categories))]
+        return np.nan_to_num(np.array(features, dtype=np.float32).T)
 
 def fit_column(cells: pd.Series, most: int = 32) -> Column:
-    "The scaling of the measures of `cells`, and their `most` commonest categories."
+    "The scaling of the numbers in `cells`, and their `most` commonest categories."
     from sklearn.preprocessing import RobustScaler
 
-    measures, categories = _parts(cells)
-    varying = [at for at, values in enumerate(measures.T) if pd.Series(values).nunique() > 1]
-    scaling = []
-    for x in measures.T[varying]:
-        unit = np.nanstd(x)  # the spread, where the quartiles are equal
-        robust = RobustScaler().fit(x[:, None] / unit)
-        m, s = unit * robust.center_[0], unit * robust.scale_[0]
+    numbers, categories, dated = _parts(cells)
+    x, scaling = numbers[~np.isnan(numbers)], []
+    if len(x) and np.ptp(x):
+        robust = RobustScaler().fit(x[:, None] / x.std())  # where the quartiles are equal, s is the deviation
+        m, s = x.std() * robust.center_[0], x.std() * robust.scale_[0]
         z = np.arcsinh((x - m) / s)
-        scaling.append([float(value) for value in (m, s, np.nanmean(z), np.nanstd(z))])
+        scaling = [float(value) for value in (m, s, z.mean(), z.std())]
+    periods = [period for period in (365.2425, 7, 1) if dated and np.ptp(x) >= period and np.ptp(x % period)]
     counts = pd.Series(categories).value_counts().sort_index().sort_values(ascending=False, kind="stable")
-    return Column(str(cells.name), varying, scaling, counts.index[(counts > 1) & (counts < len(cells))][:most].tolist())
+    return Column(str(cells.name), scaling, periods, counts.index[(counts > 1) & (counts < len(cells))][:most].tolist())
 
-# %% ../../nbs/20_features/07_tables.ipynb #7ebbde06
+# %% ../../nbs/20_features/07_tables.ipynb #9a4a6b87
 def _numbers_rows(cells: pd.Series, sources: pd.Series) -> bool:
     "Whether in each source the cells are ids that hardly repeat, or whole numbers that count the rows."
-    if not is_id(str(cells.name)) and (cells.dtype != float or (cells[:100] % 1).any()):
-        return False
     groups = cells.groupby(sources.to_numpy())
-    sizes, distinct = groups.count(), groups.nunique()
     if is_id(str(cells.name)):
-        return distinct.sum() > sizes.sum() / 2
+        return groups.nunique().sum() > cells.count() / 2
+    if cells.dtype != float or (cells % 1 != 0).any():
+        return False
+    sizes = groups.count()
     dense = (groups.max() - groups.min() < 2 * sizes)[sizes.idxmax()]
-    return sizes.max() >= 20 and dense and distinct.equals(sizes) and not (cells % 1).any()
+    return sizes.max() >= 20 and dense and groups.nunique().equals(sizes)
 
 def _cells(domain: Domain) -> pd.DataFrame:
     if domain.cells is None:
         raise InputError("This model takes a table or a DataFrame, with named columns.")
     return domain.cells
 
-def _filled(domain: Domain, names: pd.Index) -> set[str]:
-    "Those of the columns `names` in which `domain` has a value."
-    return {str(name) for name, cells in align_columns(_cells(domain), names).items() if cells.notna().any()}
+def _filled(cells: pd.DataFrame) -> set[str]:
+    "The columns in which there is a value."
+    return {str(name) for name, column in cells.items() if column.notna().any()}
 
 # %% ../../nbs/20_features/07_tables.ipynb #75d15338
 @dataclass
@@ -135,25 +133,23 @@ class TableVectoriser:
         "The vectoriser whose `state` this is."
         return cls([Column(**column) for column in settings["columns"]], settings["required"])
 
-# %% ../../nbs/20_features/07_tables.ipynb #3278b9d3
+# %% ../../nbs/20_features/07_tables.ipynb #90fb5ea1
 def fit_table_vectoriser(domains: Sequence[Domain], sample: int = 100_000) -> TableVectoriser:
-    "The vectoriser for `domains`, the source first, from at most `sample` rows of each."
-    rng = np.random.default_rng(0)
+    "The vectoriser for `domains`, the source first; it is scaled on at most `sample` rows of each."
     domains = [domain for domain in domains if len(domain)]
-    joined = join_domains([d[rng.permutation(len(d))[:sample]] if len(d) > sample else d for d in domains])
-    names = _cells(joined).columns
-    filled = [_filled(domain, names) for domain in domains]
-    taught = set().union(*(found for found, d in zip(filled, domains, strict=True) if d.labelled.any()))
-    usable = set().union(*filled[1:] or filled) & (taught or filled[0])
-    columns = []
-    for name in names:
-        whole = ((align_columns(_cells(d), names).get(name), d.table.source) for d in domains)
-        largest = max((pair for pair in whole if pair[0] is not None), key=lambda pair: pair[0].count())
+    samples = [domain[np.random.default_rng(0).permutation(len(domain))[:sample]] for domain in domains]
+    joined = _cells(join_domains(samples))
+    tables = [align_columns(_cells(domain), joined) for domain in domains]
+    filled = list(map(_filled, tables))
+    taught = filled[0].union(*(names for names, domain in zip(filled, domains, strict=True) if domain.labelled.any()))
+    usable, columns = taught & set().union(*filled[1:] or filled), []
+    for name in joined:
+        table, domain = max(zip(tables, domains, strict=True), key=lambda pair: len(pair[0]) * (name in pair[0]))
         if name not in usable:
             log.info("Left out the column %r, which your own rows or all labelled rows lack.", name)
-        elif _numbers_rows(*largest):
+        elif _numbers_rows(table[name], domain.table.source):
             log.info("Left out the column %r, which numbers the rows.", name)
-        elif not (column := fit_column(joined.cells[name])).width:
+        elif not (column := fit_column(joined[name])).width:
             log.info("Left out the column %r, whose values are all the same or never repeat.", name)
         else:
             columns.append(column)
@@ -162,5 +158,4 @@ def fit_table_vectoriser(domains: Sequence[Domain], sample: int = 100_000) -> Ta
             f"No column of the source can serve for your rows: it has {sorted(filled[0])}, and they have "
             f"{sorted(filled[-1])}. Name the columns alike, or name a column of texts with --text."
         )
-    everywhere = set.intersection(*(set(align_columns(_cells(domain), names)) for domain in domains))
-    return TableVectoriser(columns, [column.name for column in columns if column.name in everywhere])
+    return TableVectoriser(columns, [c.name for c in columns if all(c.name in table for table in tables)])

@@ -58,7 +58,7 @@ class GivenFeatures:
     def state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         return {"kind": "features", "shape": self.shape}, {}
 
-# %% ../../nbs/20_features/08_vectorisers.ipynb #d527167b
+# %% ../../nbs/20_features/08_vectorisers.ipynb #d0311939
 def fit_vectoriser(
     domains: Sequence[Domain],  # The source first, then your own data; some may be empty
     arch: str | Sequence[str] | None = None,  # Backbones for images; for text, a sentence model or `words`
@@ -94,4 +94,6 @@ def load_vectoriser(settings: Mapping[str, Any], arrays: Mapping[str, np.ndarray
         from lbi_nb.features.text import TextVectoriser
 
         return TextVectoriser.from_state(settings, arrays)
-    return TableVectoriser.from_state(settings, arrays) if settings["kind"] == "table" else GivenFeatures(settings["shape"])
+    if settings["kind"] == "table":
+        return TableVectoriser.from_state(settings, arrays)
+    return GivenFeatures(settings["shape"])
