@@ -19,7 +19,7 @@ def train(preset, rank=0, ranks=1):
         learn.model = DistributedDataParallel(learn.model)
     torch.manual_seed(rank)
     learn.fit(2, 0.1)
-    return copy_of(cb.ignoring.levels.state_dict()) | cb.network.state_dict()
+    return copy_of(cb.levels.state_dict()) | cb.network.state_dict()
 
 
 def worker(rank, folder):

@@ -28,7 +28,10 @@ from helpers import assert_same, blobs, colour_folders, copy_of, learner, loader
 from sklearn.metrics import roc_auc_score
 from torch import nn
 
-from lbi_nb.all import InputError, LearnByIgnoring, lbi_learner
+from lbi_nb.data.storage import InputError
+from lbi_nb.ignoring.callback import LearnByIgnoring
+from lbi_nb.ignoring.learner import lbi_learner
+from lbi_nb.training.batches import in_order
 
 RESNET = "resnet18.tv_in1k"
 SOURCE = blobs(96, 0, flipped=0.3)
@@ -49,13 +52,13 @@ def tiny_cnn():
 
 
 def state(cb):
-    return copy_of(cb.ignoring.levels.state_dict())
+    return copy_of(cb.levels.state_dict())
 
 
 def test_fine_tune_a_resnet_then_export_and_predict_without_the_data(folders, tmp_path):
     class Frozen(Callback):
         def after_train(self):
-            nets = self.model, cb.ignoring.levels.twin
+            nets = self.model, cb.levels.twin
             seen.append([[parameter.requires_grad for parameter in net.parameters()] for net in nets])
 
     source, target = folders
@@ -92,7 +95,7 @@ def test_one_image_reaches_the_model_alike_from_source_and_target(folders, as_lo
     learn.fit(1)
 
     twin = np.flatnonzero(cb.weights.item.str.endswith("twin.png"))
-    ours = cb.feed.translate(next(cb.batches(cb.feed.dl, twin, 1)))
+    ours = next(cb.batches(cb.feeds["source"], twin, 1))
     x, y = learn.dls.test_dl([dls.train.items[row]], with_labels=True).one_batch()
     assert torch.equal(ours.xb[0], x.as_subclass(torch.Tensor)) and x.min() < 0
     assert ours.yb[0].item() == y.item() == 1
@@ -111,17 +114,16 @@ def test_real_files_with_a_plain_torch_loss(folders):
 
 
 def test_mixup_mixes_the_target_batch_alone(folders):
-    class Watch(Callback):
-        order = 10.4
-
-        def after_step(self):
-            seen.append(cb.this_step.loss_func)
-
-    cb, seen = LearnByIgnoring(folders[0]), []
-    learn = quiet(Learner(folder_dls(folders[1]), tiny_cnn(), cbs=[MixUp(), cb, Watch()]))
-    learn.fit(2, 1e-2)
-    assert set(seen) == {learn.loss_func}
-    assert np.isfinite(cb.weights.weight).all()
+    cb, results = LearnByIgnoring.paper(folders[0], a="off", b="fixed", steps=1), []
+    for others in ([], [MixUp()]):
+        set_seed(0)
+        dls = folder_dls(folders[1])
+        learn = quiet(Learner(dls, tiny_cnn(), opt_func=SGD, cbs=[cb, *others]))
+        learn.add_cb(Callback(after_backward=lambda self: self.opt.zero_grad()))  # leaves the source's gradient
+        cb.batches = lambda feed, rows, *_: cb.for_model(feed, in_order(feed.dl, rows[:16], "cpu"))
+        learn.fit(1, 1.0)
+        results.append(learn.model.state_dict())
+    assert_same(*results)
 
 
 def test_tabular():

@@ -92,7 +92,7 @@ def test_the_paper_preset_is_eq_5_step_for_step():
     (loss(model, target) + lam * sum((w - v).square().sum() for w, v in pairs) + gamma * loss(model, source)).backward()
     torch.optim.SGD(model.parameters(), lr).step()
     torch.testing.assert_close(learn.model.state_dict(), model.state_dict())
-    torch.testing.assert_close(cb.ignoring.levels.twin.state_dict(), twin.state_dict())
+    torch.testing.assert_close(cb.levels.twin.state_dict(), twin.state_dict())
 
 
 @PRESETS
@@ -108,20 +108,20 @@ def test_extreme_sources_and_steps_stay_finite(preset, flipped, step_size):
 
 def test_scoring_leaves_model_optimiser_and_statistics_alone():
     def everything(learn):
-        twin, opt = cb.ignoring.levels.twin, learn.opt.state_dict()["state"]
+        twin, opt = cb.levels.twin, learn.opt.state_dict()["state"]
         moments = {f"{number}.{name}": value for number, state in enumerate(opt) for name, value in state.items()}
         return copy_of(learn.model.state_dict() | twin.state_dict(prefix="twin.") | moments)
 
     class Before(Callback):
         def after_step(self):
-            self.learn.seen = everything(self.learn), cb.ignoring.levels.b.values.clone()
+            self.learn.seen = everything(self.learn), cb.levels.b.values.clone()
 
     class After(Callback):
         order = 20
 
         def after_step(self):
             assert_same(self.learn.seen[0], everything(self.learn))
-            moved.append(not torch.equal(self.learn.seen[1], cb.ignoring.levels.b.values))
+            moved.append(not torch.equal(self.learn.seen[1], cb.levels.b.values))
 
     cb, moved = LearnByIgnoring.paper(loader(*SOURCE)), []
     fitted(cb, epochs=1, others=[Before(), After()], make_model=lambda: mlp(nn.BatchNorm1d(16), nn.Dropout(0.3)))
@@ -225,7 +225,7 @@ def test_a_source_with_other_classes(preset):
     learn.dls = domain_dls(target, target[[0, 1]], bs=16)
     learn.fit(3, 1e-2)
     table, unshared = cb.weights, np.arange(90) < 30
-    assert cb.ignoring.levels.twin[1].weight.shape[0] == 3
+    assert cb.levels.twin[1].weight.shape[0] == 3
     assert table.b.isna().tolist() == unshared.tolist()
     assert table.weight[unshared].equals(table.a[unshared])
 

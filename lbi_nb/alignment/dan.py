@@ -5,15 +5,15 @@
 # %% auto #0
 __all__ = ['DAN']
 
-# %% ../../nbs/60_alignment/02_dan.ipynb #fe740dd9
+# %% ../../nbs/60_alignment/02_dan.ipynb #77035910
 from torch import Tensor
 
-from .base import AlignmentCallback, Encoded
+from .base import ARGUMENTS, AlignmentCallback, Encoded
 from ..kernel.mmd import squared_mmd
 
-# %% ../../nbs/60_alignment/02_dan.ipynb #6af9c26c
+# %% ../../nbs/60_alignment/02_dan.ipynb #f88ee116
 class DAN(AlignmentCallback):
-    "Deep Adaptation Network (Long et al., 2015): penalise the multi-kernel MMD between the domains' features."
+    __doc__ = "Deep Adaptation Network (Long et al., 2015): penalise the MMD between the domains' features." + ARGUMENTS
 
     def alignment_loss(self, source: Encoded, target: Encoded) -> Tensor:
         has_pairs = min(len(source.features), len(target.features)) > 1

@@ -5,22 +5,25 @@
 # %% auto #0
 __all__ = ['mean_entropy', 'MME', 'PrototypeHead']
 
-# %% ../../nbs/60_alignment/04_mme.ipynb #1f0ce58e
+# %% ../../nbs/60_alignment/04_mme.ipynb #1957df6e
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from .base import AlignmentCallback, Encoded, with_gradient
+from .base import ARGUMENTS, AlignmentCallback, Encoded, with_gradient
 
-# %% ../../nbs/60_alignment/04_mme.ipynb #74ea4bee
+# %% ../../nbs/60_alignment/04_mme.ipynb #8ad30bf2
 def mean_entropy(output: Tensor) -> Tensor:
     "The mean entropy of the class probabilities that the scores `output` stand for."
     logs = output.float().log_softmax(1)
     return -(logs.exp() * logs).sum(1).mean()
 
+@dataclass(eq=False, repr=False)
 class MME(AlignmentCallback):
-    "Minimax Entropy (Saito et al., 2019): the head raises the target's entropy, and the encoder lowers it."
-    weight = 0.1
+    __doc__ = "Minimax Entropy (Saito et al., 2019): the head raises entropy, and the encoder lowers it." + ARGUMENTS
+    weight: float = 0.1
 
     def alignment_loss(self, source: Encoded, target: Encoded) -> Tensor:
         entropy = mean_entropy(target.output)

@@ -6,10 +6,11 @@
 __all__ = ['ALIGNERS', 'FROZEN_WEIGHTS', 'PAPER_LAMBDA', 'Method', 'fit_aligned', 'baselines', 'fit_target_only', 'fit_ignoring',
            'ablations', 'fit_our_defaults', 'paper_lambda', 'table_methods']
 
-# %% ../../nbs/80_experiments/05_methods.ipynb #49a8241c
+# %% ../../nbs/80_experiments/05_methods.ipynb #8c0bd0e7
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
 from fastai.learner import Learner
 from torch import nn
 
@@ -17,26 +18,29 @@ from ..alignment.adversarial import CDAN, DANN
 from ..alignment.dan import DAN
 from ..alignment.mme import MME, PrototypeHead
 from ..data.domains import join_domains
-from .protocols import Protocol, Task, train
+from .protocols import Classifier, Protocol, Setup, train
 from ..ignoring.callback import LearnByIgnoring
-from ..ignoring.learner import fit_defaults
+from ..ignoring.finetune import fine_tune
+from ..ignoring.learner import frozen_fit
+from ..ignoring.models import network_logits
 from ..training.source import SourceCallback
 
-# %% ../../nbs/80_experiments/05_methods.ipynb #138b91f4
+# %% ../../nbs/80_experiments/05_methods.ipynb #c859fdd3
 class Method(NamedTuple):
-    "`fit(task, **settings)`. A method that does not use the source runs once for all tasks with one target."
-    fit: Callable[..., Learner]
+    "`fit(setup, **settings)`. A method that does not use the source runs once for all tasks with one target."
+    fit: Callable[..., Classifier]
     settings: Mapping[str, Any] = {}
     uses_source: bool = True
+    version: int = 1
 
-# %% ../../nbs/80_experiments/05_methods.ipynb #4419f14e
+# %% ../../nbs/80_experiments/05_methods.ipynb #0e98905f
 ALIGNERS = {"DAN": DAN, "DANN": DANN, "CDAN": CDAN, "MME": MME}
 FROZEN_WEIGHTS = {"DAN": (1.0, 1.0, 0.1), "DANN": (0.01, 0.1, 0.1), "CDAN": (0.1, 0.01, 0.01), "MME": (0.1, 0.01, 0.1)}
 
-def fit_aligned(task: Task, aligner: str, **settings: Any) -> Learner:
+def fit_aligned(setup: Setup, aligner: str, **settings: Any) -> Learner:
     "One of `ALIGNERS`."
-    callback = ALIGNERS[aligner](task.source, steps=task.protocol.steps, **settings)
-    return train(task, [callback], PrototypeHead if aligner == "MME" else nn.Linear)
+    callback = ALIGNERS[aligner](setup.source, steps=setup.protocol.steps, **settings)
+    return train(setup, [callback], PrototypeHead if aligner == "MME" else nn.Linear)
 
 def baselines(protocol: Protocol) -> dict[str, Method]:
     "DAN-1 to MME-3: each aligner with the labels of the source, the target, and both."
@@ -49,19 +53,19 @@ def baselines(protocol: Protocol) -> dict[str, Method]:
             methods[f"{name}-{number + 1}"] = Method(fit_aligned, settings)
     return methods
 
-# %% ../../nbs/80_experiments/05_methods.ipynb #0f73afbd
-def fit_target_only(task: Task, with_valid: bool = False) -> Learner:
+# %% ../../nbs/80_experiments/05_methods.ipynb #679dafd1
+def fit_target_only(setup: Setup, with_valid: bool = False) -> Learner:
     "Train on the target alone."
-    task = _with_valid(task) if with_valid else task
-    return train(task, [SourceCallback(task.train, task.protocol.steps)])  # which only plans the epochs
+    setup = _with_valid(setup) if with_valid else setup
+    return train(setup, [SourceCallback(setup.train, steps=setup.protocol.steps)])  # which only plans the epochs
 
-def fit_ignoring(task: Task, with_valid: bool = False, **settings: Any) -> Learner:
+def fit_ignoring(setup: Setup, with_valid: bool = False, **settings: Any) -> Learner:
     "Eq. 4 and 5, guided by the validation part."
-    task = _with_valid(task) if with_valid else task
-    return train(task, [LearnByIgnoring.paper(task.source, task.valid, steps=task.protocol.steps, **settings)])
+    setup = _with_valid(setup) if with_valid else setup
+    return train(setup, [LearnByIgnoring.paper(setup.source, setup.valid, steps=setup.protocol.steps, **settings)])
 
-def _with_valid(task: Task) -> Task:
-    return task._replace(train=join_domains([task.train, task.valid]))
+def _with_valid(setup: Setup) -> Setup:
+    return setup._replace(train=join_domains([setup.train, setup.valid]))
 
 def ablations(lam: float, gamma: float = 1.0) -> dict[str, Method]:
     "Ablations 1 to 8 and full LBI."
@@ -73,12 +77,16 @@ def ablations(lam: float, gamma: float = 1.0) -> dict[str, Method]:
     }
     return methods | {"Ablation 1": Method(fit_target_only, uses_source=False)}
 
-# %% ../../nbs/80_experiments/05_methods.ipynb #52de72b9
-def fit_our_defaults(task: Task) -> Learner:
+# %% ../../nbs/80_experiments/05_methods.ipynb #17c31367
+def fit_our_defaults(setup: Setup) -> Classifier:
     "What `lbi fit` does, given the training and validation parts as its target."
-    protocol, target = task.protocol, _with_valid(task).train
-    options: dict[str, Any] = {"frozen": protocol.frozen, "arch": protocol.arch, "size": protocol.size}
-    return fit_defaults(task.source, target, seed=task.seed, **options)
+    protocol, target = setup.protocol, _with_valid(setup).train
+    classes = np.array(target.classes)
+    if protocol.frozen:
+        head = frozen_fit(setup.source, target, target.classes).head
+        return lambda domain: classes[head({"x": np.asarray(domain.features)})[:, : len(classes)].argmax(1)]
+    tuned = fine_tune(setup.source, target, target.classes, arch=protocol.arch, size=protocol.size, seed=setup.seed)
+    return lambda domain: classes[network_logits(tuned.model, tuned.blueprint, domain).argmax(1)]
 
 PAPER_LAMBDA = {"office31": 5e-4, "imageclef": 3e-3, "officehome": 7e-3}
 
@@ -93,5 +101,5 @@ def table_methods(benchmark: str, protocol: Protocol) -> dict[str, Method]:
     return baselines(protocol) | ablations(lam) | {
         "Target only, train + valid": Method(fit_target_only, {"with_valid": True}, uses_source=False),
         "All source, train + valid": Method(fit_ignoring, {**pooled, "with_valid": True}),
-        "Our defaults": Method(fit_our_defaults),
+        "Our defaults": Method(fit_our_defaults, version=2),
     }

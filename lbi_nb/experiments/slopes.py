@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['check_estimate', 'check_estimates']
 
-# %% ../../nbs/80_experiments/14_slopes.ipynb #c2061ef3
+# %% ../../nbs/80_experiments/14_slopes.ipynb #afdfbf80
 from functools import cache
 from itertools import product
 
@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity, cross_entropy
 from torchvision.transforms.v2 import RandomResizedCrop
 
-from ..features.images import DEFAULT_ARCH, Backbone, default_device
+from ..features.backbones import DEFAULT_ARCH, Backbone, default_device
 from ..ignoring.estimates import Estimate, Estimator, guide_precision
 from ..ignoring.hypergradient import Pass, hypergradient
 from ..ignoring.levels import evaluating, gradient_of, trainable

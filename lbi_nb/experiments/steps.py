@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LAM', 'LR', 'Contender', 'Workload', 'through_callback', 'floor', 'betty', 'contenders', 'time_steps']
 
-# %% ../../nbs/80_experiments/13_steps.ipynb #0162aaf2
+# %% ../../nbs/80_experiments/13_steps.ipynb #0f157648
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -25,13 +25,13 @@ from torch.nn.functional import cross_entropy
 
 from .betty_peer import Feeds, betty_step, has_betty
 from .timing import alone, measured, now
-from ..features.images import default_device, fast_precision
-from ..ignoring.callback import LearnByIgnoring
+from ..features.backbones import default_device, fast_precision
+from ..ignoring.callback import PAPER, LearnByIgnoring
 from ..ignoring.learner import FusedAdam, mixed_precision
 from ..training.batches import Batch
 
-# %% ../../nbs/80_experiments/13_steps.ipynb #8c12e5b3
-LAM, LR = 5e-4, 1e-4
+# %% ../../nbs/80_experiments/13_steps.ipynb #4841dabe
+LAM, LR = PAPER["lam"], 1e-4
 Contender = Callable[[int], list[float]]
 
 @dataclass

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['EPSILONS', 'Estimate', 'candidates', 'Estimator', 'guide_precision']
 
-# %% ../../nbs/55_ignoring/02_estimates.ipynb #51c8710a
+# %% ../../nbs/55_ignoring/02_estimates.ipynb #7362b8bf
 import copy
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
 from .hypergradient import Parameters, Pass, hypergradient
+from ..training.ranks import from_all_ranks
 
 # %% ../../nbs/55_ignoring/02_estimates.ipynb #7fcf203d
 EPSILONS = (1e-2, 1e-3, 1e-4, 1e-5)
@@ -40,7 +41,7 @@ def candidates(precision: torch.dtype | None) -> list[Estimate]:
     reusing = [Estimate(True, epsilon) for epsilon in ((3e-2,) if precision else EPSILONS)]
     return reusing + [Estimate(False, epsilon) for epsilon in EPSILONS]
 
-# %% ../../nbs/55_ignoring/02_estimates.ipynb #70aabfe0
+# %% ../../nbs/55_ignoring/02_estimates.ipynb #599de1db
 @dataclass
 class Estimator:
     "Hypergradients by the cheapest estimate that proves accurate."
@@ -53,9 +54,10 @@ class Estimator:
         for estimate in candidates(repeat.precision):
             ahead, behind = (estimate._replace(epsilon=sign * estimate.epsilon) for sign in (1, -1))
             slopes = ahead(repeat, known, *along)
-            pair = [side / slopes.abs().max() for side in (slopes, behind(repeat, known, *along))]  # they can be 1e-20
-            tried.append((float(cosine_similarity(pair[0], pair[1], dim=0).nan_to_num(-1)), estimate, slopes))
-            if tried[-1][0] > 0.99 or not (slopes.any() or repeat.precision):
+            pair = [from_all_ranks(side) for side in (slopes, behind(repeat, known, *along))]  # ranks must choose alike
+            scaled = [side / pair[0].abs().max() for side in pair]  # they can be 1e-20
+            tried.append((float(cosine_similarity(scaled[0], scaled[1], dim=0).nan_to_num(-1)), estimate, slopes))
+            if tried[-1][0] > 0.99 or not (pair[0].any() or repeat.precision):
                 break
         agreement, estimate, slopes = max(tried, key=lambda attempt: attempt[0])
         self.chosen = estimate if agreement > 0 else None  # a batch with no slope decides nothing

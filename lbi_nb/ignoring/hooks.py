@@ -5,42 +5,44 @@
 # %% auto #0
 __all__ = ['extend_checkpoints', 'set_columns']
 
-# %% ../../nbs/55_ignoring/05_hooks.ipynb #1d657601
+# %% ../../nbs/55_ignoring/05_hooks.ipynb #144574e4
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import IO
 
-from fastai.learner import ValueMetric
+from fastai.callback.core import Callback
+from fastai.learner import Learner, ValueMetric
 
-# %% ../../nbs/55_ignoring/05_hooks.ipynb #3d9f353c
-def _state_files(learn: Any, file: Any) -> Iterator[tuple[Any, Path]]:
+# %% ../../nbs/55_ignoring/05_hooks.ipynb #5659539a
+def _state_files(learn: Learner, file: str | Path | IO) -> Iterator[tuple[Callback, Path]]:
     for callback in learn.cbs:
         if hasattr(type(callback), "save_state") and isinstance(file, str | Path):
             yield callback, Path(learn.path) / learn.model_dir / f"{file}.{callback.name}.pth"
 
-def _save(learn: Any, file: Any, **options: Any) -> Any:
+def _save(learn: Learner, file: str | Path | IO, **options: object) -> Path:
     saved = type(learn).save(learn, file, **options)
     for callback, path in _state_files(learn, file):
         callback.save_state(path)
     return saved
 
-def _load(learn: Any, file: Any, *arguments: Any, **options: Any) -> Any:
+def _load(learn: Learner, file: str | Path | IO, *arguments: object, **options: object) -> Learner:
+    learn.model.to(getattr(learn.dls, "device", None))  # as the next fit will; the state must go where the model is
     type(learn).load(learn, file, *arguments, **options)
     for callback, path in _state_files(learn, file):
         if path.exists():
             callback.load_state(path)
     return learn
 
-def extend_checkpoints(learn: Any) -> None:
+def extend_checkpoints(learn: Learner) -> None:
     "Make `learn.save` and `learn.load` include the state of its callbacks."
     learn.save, learn.load = partial(_save, learn), partial(_load, learn)
 
-# %% ../../nbs/55_ignoring/05_hooks.ipynb #2e7d647c
+# %% ../../nbs/55_ignoring/05_hooks.ipynb #c9cf0a1e
 class _Column(ValueMetric):
     pass
 
-def set_columns(learn: Any, names: Sequence[str] = (), value: Callable[[str], float] | None = None) -> None:
+def set_columns(learn: Learner, names: Sequence[str] = (), value: Callable[[str], float] | None = None) -> None:
     "Show `value(name)` for each of `names` in the progress table, in place of any columns set before."
     own = [metric for metric in learn.metrics if not isinstance(metric, _Column)]
     learn.metrics = own + ([_Column(partial(value, name), name) for name in names] if value else [])

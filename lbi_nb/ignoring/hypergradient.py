@@ -5,10 +5,9 @@
 # %% auto #0
 __all__ = ['Parameters', 'Pass', 'loss_slopes', 'hypergradient', 'rates_for_a', 'rates_for_b']
 
-# %% ../../nbs/55_ignoring/01_hypergradient.ipynb #8aeaca1d
+# %% ../../nbs/55_ignoring/01_hypergradient.ipynb #600e6f43
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -16,31 +15,42 @@ from torch.autograd import forward_ad
 from torch.func import functional_call
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-# %% ../../nbs/55_ignoring/01_hypergradient.ipynb #31392e2a
+# %% ../../nbs/55_ignoring/01_hypergradient.ipynb #54cf1c02
 Parameters = Mapping[str, Tensor]
+
+def _random_state(device: torch.device) -> Callable[[], None]:
+    "A function that puts the generators of the CPU and of `device` back as they are now."
+    generators = [torch.default_generator] + ([torch.cuda.default_generators[device.index]] if device.type == "cuda" else [])
+    states = [(generator.set_state, generator.get_state()) for generator in generators]
+    if device.type == "mps" and torch.backends.mps.is_available():
+        states.append((torch.mps.set_rng_state, torch.mps.get_rng_state()))
+
+    def restore() -> None:
+        for set_state, state in states:
+            set_state(state)
+
+    return restore
 
 class Pass:
     "The losses of one batch as a function of the parameters; every call draws the same random numbers."
 
     def __init__(
-        self, model: nn.Module, xb: tuple, losses: Callable[[Any], Tensor], precision: torch.dtype | None = None
+        self, model: nn.Module, xb: tuple, losses: Callable[[Tensor], Tensor], precision: torch.dtype | None = None
     ) -> None:
         self.model, self.xb, self.losses, self.precision = model, xb, losses, precision
         self.device = next(model.parameters()).device
-        self.random_states: list[tuple[Any, Tensor]] = []
+        self.rewind: Callable[[], None] | None = None  # to the start of the first call
 
     @contextmanager
     def _same_randomness(self) -> Iterator[None]:
-        generators = [torch.default_generator]
-        if self.device.type == "cuda":
-            generators.append(torch.cuda.default_generators[self.device.index])
-        now = [(generator, generator.get_state()) for generator in generators]
-        first, self.random_states = not self.random_states, self.random_states or now
-        for generator, state in self.random_states:
-            generator.set_state(state)
-        yield
-        for generator, state in [] if first else now:
-            generator.set_state(state)
+        come_back = _random_state(self.device)
+        if self.rewind is None:
+            self.rewind = come_back
+            yield
+        else:
+            self.rewind()
+            yield
+            come_back()
 
     def __call__(self, parameters: Parameters | None = None, track_statistics: bool = False) -> Tensor:
         scratch = {} if track_statistics else {name: buffer.clone() for name, buffer in self.model.named_buffers()}
@@ -70,18 +80,19 @@ def loss_slopes(
     torch._foreach_add_(moved, [at[name] for name in direction])
     return (losses({**at, **dict(zip(direction, moved, strict=True))}) - known) * (length / epsilon)
 
-# %% ../../nbs/55_ignoring/01_hypergradient.ipynb #c2371989
+# %% ../../nbs/55_ignoring/01_hypergradient.ipynb #f93c902b
 def hypergradient(
     losses: Callable[[Parameters], Tensor],
     before: Parameters,
     guide_gradient: Parameters,
     rates: Mapping[str, float],
-    **estimate: Any,
+    known: Tensor | None = None,
+    epsilon: float = 0.01,
 ) -> Tensor:
     "The guide loss's derivative by the weight of each example in the mean of `losses`, a step away from `before`."
     largest = max(rates.values()) or 1.0  # taken out first: a product of rates can underflow float32
     tangents = torch._foreach_mul([guide_gradient[name] for name in rates], [rate / largest for rate in rates.values()])
-    slopes = loss_slopes(losses, before, dict(zip(rates, tangents, strict=True)), **estimate)
+    slopes = loss_slopes(losses, before, dict(zip(rates, tangents, strict=True)), known, epsilon)
     return slopes * (-largest / len(slopes))
 
 def rates_for_a(encoder_lrs: Mapping[str, float], lam: float) -> dict[str, float]:

@@ -5,16 +5,17 @@
 # %% auto #0
 __all__ = ['T', 'rank_count', 'from_first_rank', 'own_columns', 'rank_mean', 'from_all_ranks']
 
-# %% ../../nbs/50_training/01_ranks.ipynb #adf65b0c
+# %% ../../nbs/50_training/01_ranks.ipynb #9b20cfef
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import TypeVar
 
+import numpy as np
 import torch
 import torch.distributed as dist
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector
 
-# %% ../../nbs/50_training/01_ranks.ipynb #97d41b40
+# %% ../../nbs/50_training/01_ranks.ipynb #51060cf1
 T = TypeVar("T")
 
 def rank_count() -> int:
@@ -28,7 +29,7 @@ def from_first_rank(value: T) -> T:
         dist.broadcast_object_list(box)
     return box[0]
 
-def own_columns(plan: Any) -> Any:
+def own_columns(plan: np.ndarray) -> np.ndarray:
     "This rank's equal part of each batch in rank 0's `plan`."
     if (count := rank_count()) == 1:
         return plan
