@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['CHOICES', 'read_choices', 'fingerprints', 'Finder', 'match_choices', 'apply_choices', 'ChoicesFile']
 
-# %% ../../nbs/70_fit/01_choices.ipynb #f5b5548a
+# %% ../../nbs/70_fit/01_choices.ipynb #13296539
 import hashlib
 import os
 import re
@@ -19,7 +19,7 @@ import numpy as np
 import pandas as pd
 
 from ..data.domains import Domain, class_key
-from ..data.reading import read_table, tidy_table
+from ..data.sheets import read_table, tidy_table
 from ..data.storage import InputError, locked, write_table
 
 # %% ../../nbs/70_fit/01_choices.ipynb #5bc62cb8
