@@ -35,7 +35,24 @@ def _parts(cells: pd.Series) -> tuple[np.ndarray, np.ndarray, bool]:
     categories = np.where(numbers.isna(), words.str.casefold().str.removesuffix(".").to_numpy(object), None)
     return numbers.to_numpy()[codes], categories[codes], bool(dates.notna().any())
 
-# %% ../../nbs/20_features/07_tables.ipynb #e90f7d91
+# %% ../../nbs/20_features/07_tables.ipynb #dbb8b539
+def _scaling(x: np.ndarray) -> list[float]:
+    "m and s for the numbers `x`, and the mean and deviation of z."
+    from sklearn.preprocessing import RobustScaler
+
+    robust = RobustScaler().fit(x[:, None] / x.std())  # where the quartiles are equal, s is the deviation
+    bends = [(x.std() * robust.center_[0], x.std() * robust.scale_[0])]
+    if max(np.mean(x > 0), np.mean(x < 0)) > 0.99:
+        bends.append((0, abs(np.median(x)) / 30))
+
+    def likelihood(m: float, s: float) -> float:
+        return -np.log(np.arcsinh((x - m) / s).std()) - np.log(np.hypot(s, x - m)).mean()
+
+    m, s = max(bends, key=lambda bend: likelihood(*bend))
+    z = np.arcsinh((x - m) / s)
+    return [float(value) for value in (m, s, z.mean(), z.std())]
+
+# %% ../../nbs/20_features/07_tables.ipynb #ddc1f08c
 @dataclass
 class Column:
     "How one column of a table becomes features."
@@ -63,15 +80,9 @@ class Column:
 
 def fit_column(cells: pd.Series, most: int = 32) -> Column:
     "The scaling of the numbers in `cells`, and their `most` commonest categories."
-    from sklearn.preprocessing import RobustScaler
-
     numbers, categories, dated = _parts(cells)
-    x, scaling = numbers[~np.isnan(numbers)], []
-    if len(x) and np.ptp(x):
-        robust = RobustScaler().fit(x[:, None] / x.std())  # where the quartiles are equal, s is the deviation
-        m, s = x.std() * robust.center_[0], x.std() * robust.scale_[0]
-        z = np.arcsinh((x - m) / s)
-        scaling = [float(value) for value in (m, s, z.mean(), z.std())]
+    x = numbers[~np.isnan(numbers)]
+    scaling = _scaling(x) if len(x) and np.ptp(x) else []
     periods = [period for period in (365.2425, 7, 1) if dated and np.ptp(x) >= period and np.ptp(x % period)]
     counts = pd.Series(categories).value_counts().sort_index().sort_values(ascending=False, kind="stable")
     return Column(str(cells.name), scaling, periods, counts.index[(counts > 1) & (counts < len(cells))][:most].tolist())
