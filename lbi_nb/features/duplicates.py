@@ -18,24 +18,25 @@ from .cache import cached_vectors
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-# %% ../../nbs/20_features/04_duplicates.ipynb #f6e303ec
-def _links_among(x: np.ndarray, ratio: float) -> np.ndarray:
-    "The linked pairs among the centred rows `x`, as a 2 x N array, by comparing every row with every other."
-    squares, near, far = np.einsum("ij,ij->i", x, x), min(10, len(x) // 2), min(100, len(x) // 2)
+# %% ../../nbs/20_features/04_duplicates.ipynb #83c5077f
+def _search(x: np.ndarray, ratio: float, reach: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    "The squared radius of each of the centred rows `x`, and 2 x N pairs of a row and another within its radius."
+    squares, far = np.einsum("ij,ij->i", x, x), reach.clip(max=min(100, len(x) // 2))
     left, right = np.column_stack([-2 * x, np.ones_like(squares)]), np.column_stack([x, squares]).T
-    usual, radii, pairs = 2 * np.median(squares), np.empty(len(x)), []  # all distances here are squared
+    ranks, usual = np.column_stack([far.clip(max=10), far]), 2 * np.median(squares)
+    radii, pairs = np.empty(len(x)), []
     for start in range(0, len(x), 256):
         rows = slice(start, start + 256)
         gaps = left[rows] @ right  # squared distances, less each row's own square
-        nearest = np.sort(np.partition(gaps, far)[:, : far + 1]) + squares[rows, None]
-        radii[rows] = ratio**2 * np.maximum(nearest[:, near], 0.3**2 * nearest[:, far]).clip(max=0.7**2 * usual)
+        nearest = np.sort(np.partition(gaps, far.max())[:, : far.max() + 1]) + squares[rows, None]
+        scales = np.take_along_axis(nearest, ranks[rows], 1) * [1, 0.2**2]
+        radii[rows] = ratio**2 * scales.max(1).clip(max=0.7**2 * usual)
         some = np.flatnonzero(nearest[:, 1] < radii[rows])
         i, j = np.nonzero(gaps[some] < (radii[rows] - squares[rows])[some, None])
         pairs.append([start + some[i], j])
-    i, j = np.hstack(pairs)
-    return np.stack([i, j])[:, (i < j) & (np.square(x[i] - x[j]).sum(1) < np.minimum(radii[i], radii[j]))]
+    return radii, np.hstack(pairs)
 
-# %% ../../nbs/20_features/04_duplicates.ipynb #236453da
+# %% ../../nbs/20_features/04_duplicates.ipynb #eb923fbf
 ALL_PAIRS = 12_000
 
 def _neighbourhoods(x: np.ndarray) -> Iterator[np.ndarray]:
@@ -49,13 +50,24 @@ def _neighbourhoods(x: np.ndarray) -> Iterator[np.ndarray]:
         order = KDTree(x @ directions, leafsize=256, compact_nodes=False).indices
         yield from np.array_split(order, 2 ** int(np.ceil(np.log2(len(x) / 512))))  # the tree halves at each level
 
-def near_pairs(x: np.ndarray, ratio: float = 0.5) -> np.ndarray:
-    "The pairs of distinct rows of `x` that are within `ratio` of the distance to their neighbours, as 2 x N."
+def near_pairs(
+    x: np.ndarray,  # distinct rows
+    ratio: float = 0.5,  # of a copy's distance to that of an ordinary neighbour, at most
+    reach: np.ndarray | int = 100,  # the furthest rank of a neighbour that is ordinary, for all rows or for each
+) -> np.ndarray:
+    "The linked pairs of rows, as a 2 x N array."
     if len(x) < 4:
         return np.zeros((2, 0), dtype=int)
-    x = x - np.median(x[:1000], axis=0)
+    x, reach = x - np.median(x[:1000], axis=0), np.broadcast_to(reach, len(x))
     ratio = min(ratio, (0.01 / (10 * len(x))) ** (1 / x.shape[1]))
-    return np.hstack([rows[_links_among(x[rows], ratio)] for rows in _neighbourhoods(x)])
+    radii, candidates = np.full(len(x), np.inf), []
+    for rows in _neighbourhoods(x):
+        found, pairs = _search(x[rows], ratio, reach[rows])
+        radii[rows] = np.minimum(radii[rows], found)  # a stretch may lack a row's neighbours
+        candidates.append(rows[pairs[:, rows[pairs[0]] < rows[pairs[1]]]])
+    i, j = pairs = np.unique(np.hstack(candidates), axis=1)
+    gaps = [np.square(x[a] - x[b]).sum(1) for a, b in np.array_split(pairs, 1 + len(i) // 2**16, axis=1)]
+    return pairs[:, np.concatenate(gaps) < np.minimum(radii[i], radii[j])]
 
 # %% ../../nbs/20_features/04_duplicates.ipynb #d4e679aa
 def _sketch(blocks: "Mapping[str, np.ndarray | csr_array]", rows: np.ndarray, width: int) -> np.ndarray:
@@ -89,7 +101,7 @@ def _components(pairs: np.ndarray, count: int) -> np.ndarray:
             groups = groups[groups]
     return groups
 
-# %% ../../nbs/20_features/04_duplicates.ipynb #f5ff4028
+# %% ../../nbs/20_features/04_duplicates.ipynb #296539cb
 def _equal_by_chance(cells: pd.DataFrame, copies: np.ndarray) -> np.ndarray:
     "Whether each row of `cells`, which occurs `copies` times, would be repeated among independent columns."
     expected = np.full(len(cells), float(len(cells)))
@@ -106,12 +118,16 @@ def duplicate_groups(
     keys, first, distinct, copies = np.unique(domain.digests, True, True, True)  # so row order decides nothing
     if domain.kind == "table":
         return np.where(_equal_by_chance(domain.cells, copies[distinct]), np.arange(len(domain)), first[distinct])
+    labels = pd.factorize(domain.table.label)[0][first]
+    kin = np.bincount(labels)[labels]
+    kin = np.where(domain.labelled[first], kin, kin // max(len(domain.classes), 1))
+    reach = np.where(kin < 4, 100, (kin // 2).clip(min=3))  # so rare a label is a number to predict, not a class
     width, ratio = (64, 0.5) if domain.kind == "features" else (256, 0.6)
-    pairs = near_pairs(_sketch(blocks, first, width), ratio)
+    pairs = near_pairs(_sketch(blocks, first, width), ratio, reach)
     if domain.kind == "images":
-        pairs = np.hstack([pairs, near_pairs(_thumbnails(domain[first], keys.tolist()), 0.25)])
-    groups, class_size = _components(pairs, len(keys)), len(keys) / max(len(domain.classes), 1)
-    if class_size >= 4:  # else the labels are numbers, or too few to tell
-        groups = np.where(np.bincount(groups)[groups] > max(class_size / 2, 2), np.arange(len(keys)), groups)
+        small = _thumbnails(domain[first], keys.tolist())
+        alike = np.square(small[pairs[0]] - small[pairs[1]]).sum(1) < small.var(0).sum()
+        pairs = np.hstack([pairs[:, alike], near_pairs(small, 0.25, reach)])
+    groups = _components(pairs, len(keys))
     _, earliest, group_of_row = np.unique(groups[distinct], return_index=True, return_inverse=True)
     return earliest[group_of_row]

@@ -5,14 +5,15 @@
 # %% auto #0
 __all__ = ['Chunk', 'Vectors', 'DEFAULT_PIXELS', 'Recipe', 'ImageVectoriser', 'fit_image_vectoriser', 'embed']
 
-# %% ../../nbs/20_features/03_images.ipynb #3dce75c0
+# %% ../../nbs/20_features/03_images.ipynb #9ee110bc
 import os
 import re
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import asdict, dataclass, replace
 from functools import partial
+from queue import SimpleQueue
 from threading import Lock
 from typing import Any
 
@@ -64,7 +65,7 @@ class Recipe:
         backbone = self.backbone()
         return replace(self, arch=backbone.name, digest=backbone.digest)
 
-# %% ../../nbs/20_features/03_images.ipynb #d1171cda
+# %% ../../nbs/20_features/03_images.ipynb #3435b769
 Chunk = tuple[Sequence[Recipe], Mapping[bytes, File]]  # files by their digests, and the recipes that they lack
 Vectors = dict[Recipe, dict[bytes, np.ndarray]]
 
@@ -91,8 +92,11 @@ def _embed_chunks(levels: Levels | None, chunks: list[Chunk], executor: Executor
         return
     with nullcontext(executor) if executor else _cores(len(chunks)) as workers:
         futures = [workers.submit(_embed_chunk, levels, chunk) for chunk in chunks]
+        finished: SimpleQueue = SimpleQueue()
         try:
-            yield from (future.result() for future in as_completed(futures))
+            for future in futures:
+                future.add_done_callback(finished.put)
+            yield from (finished.get().result() for _ in futures)
         finally:  # after an error or Ctrl-C, leave nothing queued
             for future in futures:
                 future.cancel()
