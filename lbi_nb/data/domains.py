@@ -160,7 +160,7 @@ def label_ids(domain: Domain, classes: Sequence[str]) -> np.ndarray:
     codes, own = pd.factorize(domain.table.label)
     return match_classes(own, classes)[codes]
 
-# %% ../../nbs/10_data/03_domains.ipynb #2233bea2
+# %% ../../nbs/10_data/03_domains.ipynb #30bf0b7b
 def align_columns(cells: pd.DataFrame, columns: Iterable[str]) -> pd.DataFrame:
     "`cells` with its columns spelled as in `columns`; one with no match stays."
     exact = set(columns)
@@ -172,7 +172,8 @@ def check_same_kind(domains: Sequence[Domain]) -> None:
     kinds = {d.kind if d.features is None else f"features of shape {list(d.features.shape[1:])}": d for d in domains}
     if len(kinds) > 1:
         found = ", ".join(f"{domain.table.source.iloc[0]} holds {kind}" for kind, domain in kinds.items())
-        raise InputError(f"The domains must hold the same kind of data, but {found}.")
+        hint = " --text names a column of texts." if set(kinds) == {"text", "table"} else ""
+        raise InputError(f"The domains must hold the same kind of data, but {found}.{hint}")
 
 def join_domains(domains: Sequence[Domain]) -> Domain:
     "The items of all `domains` in one, with each class spelled as where it first appears."

@@ -55,7 +55,7 @@ def _header(rows: list[list[str]]) -> tuple[int, list[str]]:
             return full[0], ["label" if cell == label else "text" for cell in cells]
     return full[0] + 1, first
 
-# %% ../../nbs/10_data/05_sheets.ipynb #4059e1f8
+# %% ../../nbs/10_data/05_sheets.ipynb #678dc443
 _SAMPLE = 1000
 _LIST_LINE = re.compile(rf"(?im)^(.+?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})) +(?=\S)")
 
@@ -66,7 +66,9 @@ def _utf8(path: Path) -> bytes:
     text = UnicodeDammit(path.read_bytes() or b"\n", user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
     if re.search("[\x01-\x06]", text[:200]):
         raise ValueError("it is not text; save it as CSV or .xlsx")
-    text = text.replace("\0", "").replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\0", "").replace("\r\n", "\n")
+    ends_in_lf = text.find("\n") in range(text.find("\r"))
+    text = text.replace("\r", " " if ends_in_lf else "\n")  # pandas leaves a stray one unquoted
     if text.startswith("```"):  # copied with its Markdown fence
         text = "\n" + text.partition("\n")[2].rstrip().removesuffix("```")
     return re.sub('" +\n', '"\n', text).encode()

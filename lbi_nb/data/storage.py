@@ -83,11 +83,13 @@ def write_tensors(path: str | Path, tensors: Mapping[str, Any]) -> None:
     with atomic_path(path) as scratch:  # written by us, so that a full disk is an OSError
         scratch.write_bytes(save({name: np.asarray(array, order="C") for name, array in arrays.items()}))
 
-# %% ../../nbs/10_data/01_storage.ipynb #34a3c21c
+# %% ../../nbs/10_data/01_storage.ipynb #d4749178
 _RUNNABLE = re.compile(r"(?![+-]\d+(?:\.\d+)?$)'*[=+\-@\t\r]")
 
 def write_table(path: str | Path, table: pd.DataFrame) -> None:
     "Store `table` as a CSV file that is safe to open in a spreadsheet."
+    if Path(path).suffix.lower() in (".xlsx", ".json", ".jsonl", ".ndjson"):
+        raise InputError(f"{path} would be written as CSV: save it as a .csv file, and give that.")
     with atomic_path(path) as scratch, scratch.open("w", encoding="utf-8", newline="") as file:
         for start in range(0, len(table) or 1, 50_000):
             file.write(table_text(table.iloc[start : start + 50_000], header=start == 0))

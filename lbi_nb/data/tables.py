@@ -136,10 +136,10 @@ def _refuse_two_spellings(table: pd.DataFrame, name: str) -> None:
         same = spellings.label[keys.index[(keys == keys.iloc[0]).all(axis=1)]].tolist()
         raise InputError(f"{name} has the labels {same}: spell them alike, or more differently.")
 
-# %% ../../nbs/10_data/07_tables.ipynb #e28dc41f
+# %% ../../nbs/10_data/07_tables.ipynb #deb23d27
 def is_ours(table: pd.DataFrame) -> bool:
     "Whether `lbi` wrote `table`, with the names of its rows in a column `item`."
-    return "item" in table and ("likely" in table or text_cells(table["item"][:100]).str.contains("[:/]").all())
+    return "item" in table and ("likely" in table or all(text_cells(table["item"][:100]).str.contains("[:/]")))
 
 def _row_names(table: pd.DataFrame, name: str) -> list[str]:
     if is_ours(table):
