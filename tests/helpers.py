@@ -6,6 +6,7 @@ from fastai.data.core import DataLoaders
 from fastai.data.load import DataLoader
 from fastai.learner import Learner
 from fastai.torch_core import set_seed
+from fastcore.basics import noop
 from PIL import Image
 from torch import nn
 
@@ -50,7 +51,7 @@ def learner(cbs, make_model=mlp, train=None, valid=None, loss=nn.functional.cros
 def quiet(learn):
     if hasattr(learn, "progress"):
         learn.remove_cb(learn.progress)
-    learn.logger = lambda row: None
+    learn.logger = noop
     return learn
 
 

@@ -1,12 +1,19 @@
 """Two gloo processes against one."""
 
+import os
+from importlib.util import find_spec
+from unittest.mock import patch
+
+import pytest
 import torch
 import torch.distributed as dist
 import torch.multiprocessing as multiprocessing
+from fastai.callback.core import Callback
 from fastai.optimizer import SGD
 from helpers import blobs, copy_of, learner, loader
 from torch.nn.parallel import DistributedDataParallel
 
+from lbi_nb.alignment.dan import DAN
 from lbi_nb.ignoring.callback import LearnByIgnoring
 
 
@@ -22,15 +29,42 @@ def train(preset, rank=0, ranks=1):
     return copy_of(cb.levels.state_dict()) | cb.network.state_dict()
 
 
+def train_in_context(method, rank):
+    """fastai's validation loader sends the order of the rows through CUDA, which gloo does not need."""
+    import fastai.distributed  # noqa: F401
+
+    learn, seen = learner(cb := method(loader(*blobs(50, 0, 0.3), bs=12)), bs=12), []
+    learn.add_cb(Callback(before_step=lambda self: seen.append(self.x)))
+    torch.manual_seed(rank)
+    with patch.object(torch.Tensor, "cuda", lambda tensor: tensor), learn.distrib_ctx(sync_bn=False, cpu=True):
+        learn.fit(2, 0.01)
+    return learn.model.state_dict() | (copy_of(cb.levels.state_dict()) if method is LearnByIgnoring else {}), seen[0]
+
+
 def worker(rank, folder):
     dist.init_process_group("gloo", init_method=(folder / "meeting").as_uri(), rank=rank, world_size=2)
     torch.save([train(preset, rank, 2) for preset in (LearnByIgnoring.paper, LearnByIgnoring)], folder / f"{rank}.pt")
+    if find_spec("accelerate"):
+        os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2", LOCAL_WORLD_SIZE="2", MASTER_ADDR="localhost")
+        torch.save([train_in_context(method, rank) for method in (LearnByIgnoring, DAN)], folder / f"context{rank}.pt")
     dist.destroy_process_group()
 
 
-def test_two_ranks_share_one_twin_and_one_weight_table(tmp_path):
-    multiprocessing.spawn(worker, (tmp_path,), nprocs=2)
-    first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    multiprocessing.spawn(worker, (folder := tmp_path_factory.mktemp("ranks"),), nprocs=2)
+    return lambda name: [torch.load(folder / f"{name}{rank}.pt") for rank in range(2)]
+
+
+def test_distrib_ctx_trains_one_model_on_different_shards(results):
+    pytest.importorskip("accelerate")
+    for (first, first_batch), (second, second_batch) in zip(*results("context"), strict=True):
+        torch.testing.assert_close(first, second, rtol=0, atol=0)
+        assert len(torch.cat([first_batch, second_batch]).unique(dim=0)) == 24
+
+
+def test_two_ranks_share_one_twin_and_one_weight_table(results):
+    first, second = results("")
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     torch.testing.assert_close(first[0], train(LearnByIgnoring.paper), rtol=0, atol=2e-3)
     assert (first[0]["b.values"] < 1).any() and (first[1]["b.values"] < 1).sum() > 40

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -14,44 +15,52 @@ from helpers import blobs, colour_folders
 
 from lbi_nb.all import embed, load_domain, load_run
 from lbi_nb.cli import main
-from lbi_nb.ignoring import resuming
+from lbi_nb.ignoring.finetune import Resumable
 
-FIT = ["fit", "source.npz", "--target", "target.npz", "--test", "test.npz", "--epochs", "3", "--out"]
-KILLED_AT_SECOND_CHECKPOINT = """
+FIT = ["fit", "source.npz", "--target", "target.npz", "--test", "test.npz", "--arch", "small_cnn", "--epochs", "3", "--out"]
+KILLED_INSIDE_THE_SECOND_CHECKPOINT = """
 import os, sys
 from lbi_nb.cli import main
-from lbi_nb.ignoring import resuming
+from lbi_nb.ignoring.callback import LearnByIgnoring
+from lbi_nb.ignoring.finetune import Resumable
 
-def write_or_die(file, tensors, write=resuming.write_tensors):
-    if file.exists():
+def save_or_die(callback, path, save=LearnByIgnoring.save_state):
+    if path.name.startswith("2."):
         os.kill(os.getpid(), 9)
-    write(file, tensors)
+    save(callback, path)
 
-resuming.Resume.every, resuming.write_tensors = 0, write_or_die
+Resumable.every, LearnByIgnoring.save_state = 0, save_or_die
 main(sys.argv[1:])
 """
 
 
 def contents(folder):
-    return {file.name: file.read_bytes() for file in Path(folder).iterdir() if file.name != "report.html"}
+    """The files of a run, less those that hold the folder's own name."""
+    return {file.name: file.read_bytes() for file in Path(folder).iterdir() if file.name not in ("report.html", "metrics.json")}
 
 
 @pytest.fixture
 def unbroken(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, (x, y, _) in {"source": blobs(100, 0, 0.3), "target": blobs(20, 1), "test": blobs(40, 2)}.items():
-        np.savez(name, features=x, labels=y)
+        np.savez(name, features=x.view(-1, 2, 2, 2), labels=y)
     assert main([*FIT, "unbroken"]) == 0
     return contents("unbroken")
 
 
 def test_a_killed_fit_resumes_and_ends_as_an_unbroken_one(unbroken, monkeypatch):
-    killed = subprocess.run([sys.executable, "-c", KILLED_AT_SECOND_CHECKPOINT, *FIT, "run"])
+    killed = subprocess.run([sys.executable, "-c", KILLED_INSIDE_THE_SECOND_CHECKPOINT, *FIT, "run"])
     assert killed.returncode == -signal.SIGKILL
-    restored, restore = [], resuming.restore
-    monkeypatch.setattr(resuming, "restore", lambda *given: restored.append(restore(*given)))
+    epochs = []
+    monkeypatch.setattr(Resumable, "before_train", lambda callback: epochs.append(callback.epoch), raising=False)
     assert main([*FIT, "run"]) == 0
-    assert len(restored) == 1 and contents("run") == unbroken
+    assert epochs == [1, 2, 0, 1, 2, 0, 1, 2] and contents("run") == unbroken  # the fit resumes; then its two controls
+
+
+def test_a_full_disk_under_a_checkpoint_is_named(unbroken, monkeypatch, capsys):
+    monkeypatch.setattr(Resumable, "every", 0)
+    monkeypatch.setattr(torch, "save", Mock(side_effect=RuntimeError("unexpected pos 64 vs 0")))
+    assert main([*FIT, "run"]) == 1 and "is the disk full?" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("failure, status", [(OSError(28, "No space left on device"), 1), (KeyboardInterrupt(), 130)])

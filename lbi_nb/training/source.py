@@ -120,7 +120,7 @@ def check_choice(name: str, value: object, choices: tuple) -> None:
     if not isinstance(value, str | bool | np.bool_ | None) or value not in choices:
         raise InputError(f"{name} must be {', '.join(map(repr, choices[:-1]))} or {choices[-1]!r}, not {value!r}.")
 
-# %% ../../nbs/50_training/04_source.ipynb #6360f197
+# %% ../../nbs/50_training/04_source.ipynb #89d5844c
 @dataclass(eq=False, repr=False)
 class SourceCallback(Callback):
     "Base of the callbacks that train on a source beside the target; call `next(self.source_batches)` once a batch."
@@ -158,15 +158,19 @@ class SourceCallback(Callback):
 
     def train_on(self, source_rows: np.ndarray, held_out: np.ndarray | None = None) -> None:
         "Train this epoch on `source_rows`, and on the learner's training rows less `held_out`."
-        source, target, dl = self.feeds["source"], self.feeds["target"], self.dls.train
+        source, dl = self.feeds["source"], self.feeds["target"].dl
 
         def one_pass() -> np.ndarray:  # in the loader's own order, which honours weighted and sorted samplers
             order = np.fromiter(dl.get_idxs() if isinstance(dl, DataLoader) else dl.sampler, int)
             return order if held_out is None else order[~np.isin(order, held_out)]
 
-        longest = max(len(feed.targets) / batch_size(feed.dl) for feed in (source, target))
+        longest = max(len(each.dataset) / batch_size(each) for each in (source.dl, dl))
         steps = self.steps or math.ceil(longest / rank_count())
-        self.learn.dl = RowLoader(target.dl, plan_batches(one_pass, steps, batch_size(target.dl)), self.model_device)
+        if dl is self.dls.train:
+            plan = plan_batches(one_pass, steps, batch_size(dl))
+        else:  # under `distrib_ctx`, every rank holds the whole target
+            plan = own_columns(plan_batches(one_pass, steps, batch_size(dl) * rank_count()))
+        self.learn.dl = RowLoader(dl, plan, self.model_device)
         share = len(source_rows) / len(source.targets)  # rows that are left out cost no time
         self.source_batches = self.batches(source, source_rows, steps, share) if share else iter(())
 
