@@ -17,6 +17,7 @@ from lbi_nb.all import k_shot, load_domain, load_run
 from lbi_nb.cli import main
 
 SMALL = ["--arch", "resnet18.tv_in1k", "--size", "32", "--epochs", "1"]
+WITHOUT_FASTAI = "import sys; sys.modules['fastai'] = None; from lbi_nb.cli import main; sys.exit(main())"
 
 
 @pytest.fixture
@@ -62,9 +63,14 @@ def test_fit_then_predict_in_a_new_process(lbi, folders, mode):
 
     shutil.rmtree("source")
     shutil.rmtree("target")
-    command = [Path(sys.executable).with_name("lbi"), "predict", "run", "test/red", "test/blue/0.png"]
+    command = [sys.executable, "-c", WITHOUT_FASTAI, "predict", "run", "test/red", "test/blue/0.png"]
     printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
     assert pd.read_csv(StringIO(printed)).label.tolist() == ["red", "red", "red", "blue"]
+
+
+def test_a_frozen_fit_of_images_needs_no_fastai(lbi, folders):
+    subprocess.run([sys.executable, "-c", WITHOUT_FASTAI, "fit", "source", "--out", "run", *SMALL], check=True)
+    assert len(load_run("run").weights) == 36
 
 
 def test_embeddings_choices_and_seeds(lbi):
@@ -86,6 +92,54 @@ def test_embeddings_choices_and_seeds(lbi):
     assert third.metrics["test_items"] == 20
 
 
+def save_blobs(name, n, seed):
+    x, y, _ = blobs(n, seed)
+    np.savez(name, features=x, labels=np.array(["no", "yes"])[y])
+    return pd.DataFrame(x.numpy()).add_prefix("x").assign(verdict=np.array(["no", "yes"])[y])
+
+
+def test_a_fit_on_embeddings_and_its_predictions_import_nothing_heavy(lbi):
+    for seed, name in enumerate(["source", "target", "pool"]):
+        save_blobs(name, 40, seed)
+    code = """
+import sys
+from lbi_nb.cli import main
+for line in "fit source.npz --target target.npz --unlabelled pool.npz --out run", "predict run pool.npz", "ask run":
+    assert main(line.split()) == 0
+heavy = {"fastai", "torch", "timm", "sklearn", "matplotlib", "seaborn", "ipywidgets", "scipy.stats"} & set(sys.modules)
+assert not heavy, heavy
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+    table = pd.read_csv(StringIO(lbi("predict", "run", "pool.npz", "--proba")))
+    assert list(table) == ["item", "label", "probability", "no", "yes"]
+    np.testing.assert_allclose(table.no + table.yes, 1, atol=1e-5)
+    np.testing.assert_allclose(table.probability, pd.read_csv("run/predictions.csv").probability, atol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["embeddings", "table", "text", "images"])
+def test_answered_questions_become_target_labels(lbi, folders, kind):
+    names, options = {"source": "source", "target": "target", "pool": "test"}, SMALL
+    if kind != "images":
+        names = {name: f"{name}.{'npz' if kind == 'embeddings' else 'csv'}" for name in names}
+        options = {"embeddings": [], "table": ["--label", "verdict"], "text": ["--text", "body", "--arch", "words"]}[kind]
+        for seed, name in enumerate(names):
+            table = save_blobs(name, 30, seed)
+            words = [" ".join(f"w{at}s{int(3 * value)}" for at, value in enumerate(row[:-1])) for row in table.values]
+            table = pd.DataFrame({"body": words, "label": table.verdict}) if kind == "text" else table
+            table.to_csv(f"{name}.csv", index=False)
+    fit = ["fit", names["source"], *options, "--unlabelled", names["pool"], "--target", names["target"]]
+    lbi(*fit, "--out", "first")
+    asked = pd.read_csv(StringIO(lbi("ask", "first", "-n", 3)))
+    assert list(asked)[:3] == ["item", "label", "likely"] and len(asked) == 3 and asked.label.isna().all()
+
+    Path("answers").mkdir()
+    asked.assign(label=[*asked.likely[:2], None]).to_csv("answers/round1.csv", index=False)
+    lbi(*fit, "answers/round1.csv", "--out", "second")
+    first, second = load_run("first"), load_run("second")
+    assert second.metrics["counts"]["target"] == first.metrics["counts"]["target"] + 2
+    assert list(second.predictions.item) == [item for item in first.predictions.item if item not in set(asked.item[:2])]
+
+
 def test_a_mistake_is_one_line_and_writes_nothing(lbi, folders):
     def fails(*arguments, source="source", target="target"):
         return lbi("fit", source, "--target", target, "--out", "run", *SMALL, *arguments, status=1)
@@ -96,9 +150,7 @@ def test_a_mistake_is_one_line_and_writes_nothing(lbi, folders):
     assert "Cannot read" in fails("--choices", "gone.csv")
     assert "nothing is left" in fails("--test", "target")
     assert "two classes" in fails(target=colour_folders(Path("one"), ["red"]))
-    assert "'green' has no training example" in fails(
-        "--test", "test", target=colour_folders(Path("two"), ["red", "blue"])
-    )
+    assert "one timm backbone" in fails("--full", "--arch", "resnet34")
     Path("source/green/cut.jpg").write_bytes(b"\xff\xd8")
     Path("target/red/empty.png").touch()
     message = fails()

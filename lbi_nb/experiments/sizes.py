@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Job', 'JOBS', 'time_jobs', 'time_scale']
 
-# %% ../../nbs/80_experiments/16_sizes.ipynb #d0497663
+# %% ../../nbs/80_experiments/16_sizes.ipynb #9d39edcf
 import tempfile
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 from ..alignment.adversarial import CDAN, DANN
 from ..alignment.dan import DAN
@@ -23,10 +22,12 @@ from ..data.domains import Domain, array_domain
 from ..data.harm import random_labels
 from ..data.reading import load_domain
 from ..data.synthetic import gaussian_sources, keep_labels
+from ..evidence.scoring import score_source
 from .timing import alone, measured, timed
+from ..features.duplicates import duplicate_groups
 from ..fit.fitting import fit_run
 from ..fit.runs import Run
-from ..ignoring.learner import fit_defaults, lbi_learner
+from ..ignoring.learner import fit_quietly, lbi_learner
 from ..multisource.amsat import AMSAT
 from ..multisource.baselines import ASVM, DAM, KMMPooling, Pooling
 from ..multisource.peerpool import PeerPool
@@ -34,47 +35,67 @@ from ..multisource.pwmstl import PWMSTL
 from ..review.report import report_html
 from ..review.reviewer import Reviewer
 
-# %% ../../nbs/80_experiments/16_sizes.ipynb #fccbaba6
-Job = Callable[[int, Path], Callable[[], Any]]
+# %% ../../nbs/80_experiments/16_sizes.ipynb #7331551d
+Job = Callable[[int, Path], Callable[[], object]]
 
-def _clusters(rows: int) -> tuple[Domain, Domain]:
-    generator = torch.Generator().manual_seed(0)
-    centres, y = 0.5 * torch.randn(10, 64, generator=generator), torch.arange(rows + 200) % 10
-    x = torch.randn(len(y), 64, generator=generator).add_(centres[y])
+def _clusters(rows: int, width: int = 64) -> tuple[Domain, Domain]:
+    rng, y = np.random.default_rng(0), np.arange(rows + 200) % 10
+    x = rng.normal(0, 0.5, (10, width)).astype(np.float32)[y] + rng.standard_normal((len(y), width), np.float32)
     return random_labels(array_domain(x[200:], y[200:]))[0], array_domain(x[:200], y[:200], "target")
 
-def _lbi(rows: int, _: Path) -> Callable[[], Any]:
-    return partial(fit_defaults, *_clusters(rows))
+def _score(rows: int, _: Path) -> Callable[[], object]:
+    source, target = _clusters(rows)
+    return partial(score_source, source.features, source.table.label, target.features, target.table.label)
 
-def _alignment(method: Any, rows: int, _: Path) -> Callable[[], Any]:
+def _duplicates(rows: int, _: Path) -> Callable[[], object]:
+    source = _clusters(rows)[0]
+    return partial(duplicate_groups, {"features": np.asarray(source.features)}, source)
+
+def _pool(rows: int, _: Path) -> Callable[[], object]:
+    both, target = _clusters(rows)
+    return partial(fit_run, both[range(rows // 2)], target, unlabelled=both[range(rows // 2, rows)])
+
+def _files(kind: str, rows: int, folder: Path) -> Callable[[], object]:
+    files = [folder / "source.csv", folder / "target.csv"]
+    for file, domain in zip(files, _clusters(rows, 20 if kind == "text" else 50), strict=True):
+        x = np.asarray(domain.features)
+        table = pd.DataFrame(x.round(3)).add_prefix("x")
+        if kind == "text":  # each number, cut into steps, is a word
+            table = pd.DataFrame({"text": [" ".join(f"w{at}s{n}" for at, n in enumerate(row)) for row in (2 * x).astype(int)]})
+        table.assign(label=x[:, :5].sum(1).round(2) if kind == "regression" else domain.table.label).to_csv(file, index=False)
+    options: dict[str, Any] = {"text": {"arch": "words"}, "table": {}, "regression": {"task": "regression"}}[kind]
+    return lambda: fit_run(files[0], files[1], **options).save(folder / "run")
+
+def _lbi(rows: int, _: Path) -> Callable[[], object]:
+    source, target = _clusters(rows)
+    return lambda: fit_quietly(lbi_learner(source, target, None))
+
+def _alignment(method: type, rows: int, _: Path) -> Callable[[], object]:
     source, target = _clusters(rows)
     learn = lbi_learner(source, target, None)
-    learn.remove_cbs([learn.learn_by_ignoring, learn.progress])
-    learn.logger = len
-    return partial(learn.fit, 1, cbs=method(source))
+    return partial(fit_quietly, learn.remove_cb(learn.learn_by_ignoring).add_cb(method(source)), 1)
 
 def _long_run(rows: int) -> Run:
-    run = fit_run(*(domains := _clusters(100)), test=domains[1][range(20)], epochs=1, steps=2)
-    picks = np.arange(rows) % 100
-    run.weights, run.history = run.weights.iloc[picks].reset_index(drop=True), run.history[:, picks]
+    run, picks = fit_run(*_clusters(100)), np.arange(rows) % 100
+    run.weights, run.source = run.weights.iloc[picks].reset_index(drop=True), run.source[picks]
     return run
 
-def _scan(rows: int, folder: Path) -> Callable[[], Any]:
+def _scan(rows: int, folder: Path) -> Callable[[], object]:
     for row in range(rows):
         (folder / str(row % 100)).mkdir(exist_ok=True)
         (folder / str(row % 100) / f"{row}.jpg").touch()
     return partial(load_domain, folder)
 
-# %% ../../nbs/80_experiments/16_sizes.ipynb #58d3c7d3
-def _sources(rows: int) -> tuple[Any, Any, Any]:
+# %% ../../nbs/80_experiments/16_sizes.ipynb #affef568
+def _sources(rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     data = gaussian_sources([0.5, 1, 1.5, 2, 2.5], rows // 6)
     return data.X, keep_labels(data.y, data.domain, {f"source{k}": 0.1 for k in range(5)}), data.domain
 
-def _estimator(kind: Any, rows: int, _: Path) -> Callable[[], Any]:
+def _estimator(kind: type, rows: int, _: Path) -> Callable[[], object]:
     X, y, domain = _sources(rows)
     return lambda: kind(target="target").fit(X, y, domain=domain).predict(X)
 
-def _amsat(rows: int, _: Path) -> Callable[[], Any]:
+def _amsat(rows: int, _: Path) -> Callable[[], object]:
     X, y, domain = _sources(rows)
 
     def label() -> None:
@@ -85,18 +106,23 @@ def _amsat(rows: int, _: Path) -> Callable[[], Any]:
     return label
 
 JOBS: dict[str, Job] = {
+    "score_source": _score,
+    "near-duplicates": _duplicates,
+    "fit, embeddings": lambda rows, _: partial(fit_run, *_clusters(rows)),
+    "fit, half unlabelled": _pool,
+    **{f"fit, {kind}": partial(_files, kind) for kind in ("text", "table", "regression")},
     "LBI, 6 epochs": _lbi,
     **{f"{method.__name__}, 1 epoch": partial(_alignment, method) for method in (DAN, DANN, CDAN, MME)},
     **{kind.__name__: partial(_estimator, kind) for kind in (PeerPool, PWMSTL, Pooling, KMMPooling, ASVM, DAM)},
     "AMSAT, 20 labels": _amsat,
     "scan a folder": _scan,
-    "predict": lambda rows, _: partial(_long_run(1).predict, np.asarray(_clusters(rows)[0].x)),
+    "predict": lambda rows, _: partial(_long_run(1).predict, _clusters(rows)[0].features),
     "report": lambda rows, _: partial(report_html, _long_run(rows)),
-    "open the reviewer": lambda rows, folder: partial(Reviewer, _long_run(rows).weights, folder / "choices.csv"),
+    "open the reviewer": lambda rows, folder: partial(Reviewer, _long_run(rows), folder / "choices.csv"),
 }
 
-# %% ../../nbs/80_experiments/16_sizes.ipynb #94daefb8
-def _run(job: str, rows: int, measure: Any = timed) -> dict[str, Any]:
+# %% ../../nbs/80_experiments/16_sizes.ipynb #59349a4b
+def _run(job: str, rows: int, measure: Callable = timed) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as folder:
         return {"job": job, "rows": rows} | measure(JOBS[job](rows, Path(folder)))[1]
 
@@ -109,5 +135,6 @@ def _warmed(job: str, rows: int) -> dict[str, Any]:
     return _run(job, rows, measured)
 
 def time_scale(sizes: Sequence[int] = (100_000, 1_000_000)) -> pd.DataFrame:
-    "Time and memory of a default fit at each of `sizes`, in a fresh process each."
-    return pd.DataFrame([alone(_warmed, "LBI, 6 epochs", rows) for rows in sizes])
+    "Time and memory of a default fit at each of `sizes`, or a tenth of that for text, in a fresh process each."
+    jobs = {"fit, embeddings": 1, "fit, table": 1, "fit, text": 10}
+    return pd.DataFrame([alone(_warmed, job, rows // fewer) for job, fewer in jobs.items() for rows in sizes])

@@ -140,7 +140,7 @@ def _questions(job: Job, fitted: Fitted, classes: np.ndarray, most: int = 200) -
     table = pd.DataFrame({"item": pool.table.item.to_numpy()[rows], "label": "", "likely": _as_text(likely, classes)}, rows)
     return with_cells(table, pool)
 
-# %% ../../nbs/70_fit/08_fitting.ipynb #b49a6a37
+# %% ../../nbs/70_fit/08_fitting.ipynb #78182302
 def fit_run(
     source: Data,  # labelled data from elsewhere: a folder, table, `.npz` file, DataFrame or `Domain`, or a list
     target: Data | None = None,  # your own labelled data, in the same forms; rows with a blank label are unlabelled
@@ -206,6 +206,8 @@ def fit_run(
     if found := _held_out(job, names, seed, tune, tuned):
         held, items, where = found
         measured = measure(held, weights, "images" if model.kind == "images" else "items") | {"tested_on": where}
+        if held.trained < 1 and "target_only" in held.predicted:
+            parts.notes.append(f"The tested models had {held.trained:.0%} of your labels, so gains are scaled down to match all.")
         tables["held_out"] = items.table[["item"]].assign(label=held.truth, predicted=held.predicted["lbi"])
 
     metrics = measured | {

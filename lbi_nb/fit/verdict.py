@@ -14,7 +14,7 @@ from typing import Literal, TypedDict
 
 import numpy as np
 
-# %% ../../nbs/70_fit/02_verdict.ipynb #da728e7a
+# %% ../../nbs/70_fit/02_verdict.ipynb #0f75a776
 class Interval(TypedDict):
     "A gain, and the ends of its 95% interval."
     difference: float
@@ -35,16 +35,16 @@ class Gain:
         "What the final model gains on fresh data."
         centre = self.n * self.mean / (self.n + 2)
         variance = ((self.n * self.square + 2) / (self.n + 2) - centre**2) / (self.n + 2)
-        margin, ends = 1.96 * math.sqrt(variance / self.trained), (centre, self.trained * centre)
+        margin, ends = 1.96 * math.sqrt(variance), (centre, self.trained * centre)
         low, high = self.unit * (min(ends) - margin), self.unit * (max(ends) + margin)
-        return {"difference": self.unit * self.mean, "low": low, "high": high}
+        return {"difference": self.unit * self.trained * self.mean, "low": low, "high": high}
 
 def mean_gain(gains: np.ndarray, groups: np.ndarray, trained: float = 1.0, unit: float = 1.0) -> Gain:
     "The `Gain` of items with these `gains`, where near-duplicates share a number in `groups`."
     _, group, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     means = np.bincount(group, gains) / sizes
     n = sizes.sum() ** 2 / (sizes**2).sum()
-    return Gain(float(means[group].mean()), float((means[group] ** 2).mean()), float(n), trained, unit)
+    return Gain(float(means[group].mean()), float((means[group] ** 2).mean()), float(n), float(trained), unit)
 
 # %% ../../nbs/70_fit/02_verdict.ipynb #634c441e
 def fall_in_rmse(errors: np.ndarray, rival: np.ndarray, groups: np.ndarray, trained: float = 1.0) -> Gain:
@@ -104,12 +104,14 @@ def judge(gain: Gain, ignored: bool = False, noun: str = "items") -> Verdict:
     detail = f"The evidence leans {lean}; about {(more := labels_needed(gain)):,} more labels would settle it."
     return verdict(outcome, detail, noun) | {"leans": leans, "labels_needed": more}
 
-# %% ../../nbs/70_fit/02_verdict.ipynb #fd1d0f84
+# %% ../../nbs/70_fit/02_verdict.ipynb #05010449
 METHOD_NAMES = {"target_only": "Target only", "all_source": "All source", "lbi": "Learning by Ignoring"}
 
 def describe_gain(gain: Mapping[str, float], task: str = "classification") -> str:
-    "An `Interval` in words: in percentage points, or as a fall in RMSE."
+    "An `Interval` in words: in percentage points, or as the change in RMSE."
     if task == "regression":
-        return "RMSE lower by {difference:.3g} (95% interval {low:.3g} to {high:.3g})".format(**gain)
+        digits = max(0, 1 - math.floor(math.log10(gain["high"] - gain["low"])))
+        change, low, high = (f"{-gain[name]:+z,.{digits}f}" for name in ("difference", "high", "low"))
+        return f"{change} in RMSE (95% interval {low} to {high})"
     points = {name: float(np.clip(100 * value, -100, 100)) for name, value in gain.items()}
     return "{difference:+.1f} points (95% interval {low:+.1f} to {high:+.1f})".format(**points)
