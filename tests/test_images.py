@@ -255,10 +255,7 @@ def test_resaved_and_resized_pictures_are_grouped(tmp_path):
         picture.save(content := io.BytesIO(), "JPEG", quality=50)
         return Image.open(content)
 
-    corners = [(top, left) for top in range(0, 321, 106) for left in range(0, 531, 106)]
-    china = load_sample_images().images[0]
-    tiles = [Image.fromarray(china[top : top + 106, left : left + 106]) for top, left in corners if top + left > 0]
-    tiles = [tile for tile in tiles if np.std(tile) > 25]  # not the blank sky
+    tiles = [Image.fromarray(pixels[:5, :5]).resize((100, 100)) for pixels in noise(20)]
     domain = stored(tmp_path, [*tiles, resaved(tiles[0]), tiles[1].resize((50, 50))])
     groups = duplicates.duplicate_groups(fit_image_vectoriser([domain], SMALL, 64)(domain), domain)
     assert groups.tolist() == [*range(len(tiles)), 0, 1]

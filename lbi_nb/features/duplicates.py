@@ -101,7 +101,7 @@ def _components(pairs: np.ndarray, count: int) -> np.ndarray:
             groups = groups[groups]
     return groups
 
-# %% ../../nbs/20_features/04_duplicates.ipynb #296539cb
+# %% ../../nbs/20_features/04_duplicates.ipynb #e78514f8
 def _equal_by_chance(cells: pd.DataFrame, copies: np.ndarray) -> np.ndarray:
     "Whether each row of `cells`, which occurs `copies` times, would be repeated among independent columns."
     expected = np.full(len(cells), float(len(cells)))
@@ -125,9 +125,7 @@ def duplicate_groups(
     width, ratio = (64, 0.5) if domain.kind == "features" else (256, 0.6)
     pairs = near_pairs(_sketch(blocks, first, width), ratio, reach)
     if domain.kind == "images":
-        small = _thumbnails(domain[first], keys.tolist())
-        alike = np.square(small[pairs[0]] - small[pairs[1]]).sum(1) < small.var(0).sum()
-        pairs = np.hstack([pairs[:, alike], near_pairs(small, 0.25, reach)])
+        pairs = np.hstack([pairs, near_pairs(_thumbnails(domain[first], keys.tolist()), 0.25, reach)])
     groups = _components(pairs, len(keys))
     _, earliest, group_of_row = np.unique(groups[distinct], return_index=True, return_inverse=True)
     return earliest[group_of_row]
