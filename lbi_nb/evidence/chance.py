@@ -39,7 +39,7 @@ def best_z(own: Sequence[np.ndarray], outside: Sequence[np.ndarray], values: np.
     "The z of the view that follows `values` best."
     return max([z_score(view, values) / 2**0.5 for view in own] + [z_score(view, values) for view in outside])
 
-# %% ../../nbs/40_evidence/04_chance.ipynb #be1708e7
+# %% ../../nbs/40_evidence/04_chance.ipynb #5c8f226d
 RANDOM_ODDS = 0.05  # that a source's labels are random, before we look
 LEAST_SIGNAL = 0.1  # c: the z² that a barely useful source reaches, for each nat in its labels
 
@@ -54,5 +54,5 @@ def sigmoid(log_odds: np.ndarray | float) -> np.ndarray:
 
 def chance_random(z: float, information: float) -> float:
     "The probability that labels are random, if they hold `information` nats and are predicted with this `z`."
-    useful = min(np.sqrt(LEAST_SIGNAL * max(information, 0)), 8)
+    useful = min(np.sqrt(LEAST_SIGNAL * max(information, 0)), 7)
     return float(sigmoid(np.log(RANDOM_ODDS) - useful * (max(z, 0) - useful / 2)))
