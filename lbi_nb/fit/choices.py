@@ -22,9 +22,9 @@ from ..data.domains import Domain, class_key
 from ..data.sheets import read_table, tidy_table
 from ..data.storage import InputError, locked, write_table
 
-# %% ../../nbs/70_fit/01_choices.ipynb #5bc62cb8
+# %% ../../nbs/70_fit/01_choices.ipynb #61ab737e
 CHOICES = ("keep", "ignore", "relabel")
-_COLUMNS = ["item", "choice", "label", "fingerprint"]
+_COLUMNS = ["item", "choice", "label", "given", "fingerprint"]
 
 def read_choices(choices: str | Path | pd.DataFrame) -> pd.DataFrame:
     "Checked choices, one row for each item, numbered as in the file."
@@ -35,7 +35,7 @@ def read_choices(choices: str | Path | pd.DataFrame) -> pd.DataFrame:
     for faulty, fault in [
         (~table.choice.isin(CHOICES), "has a choice other than keep, ignore or relabel"),
         ((table.choice == "relabel") & (table.label == ""), "says relabel but gives no label"),
-        (table.duplicated(["item", "fingerprint"]), "contradicts an earlier row about the same item"),
+        (table.duplicated(["item", "given", "fingerprint"]), "contradicts an earlier row about the same item"),
     ]:
         if faulty.any():
             raise InputError(f"Row {table.index[faulty][0]} of {name} {fault}.")
@@ -61,7 +61,7 @@ def fingerprints(domain: Domain) -> list[str]:
     filled = (sorted(f"{name}={_plain(cell)}" for name, cell in row if pd.notna(cell) and cell != "") for row in rows)
     return [_digest("\n".join(cells).encode()) for cells in filled]
 
-# %% ../../nbs/70_fit/01_choices.ipynb #4059406a
+# %% ../../nbs/70_fit/01_choices.ipynb #9c50b3c5
 def _upwards(item: str) -> list[str]:
     return re.split(r"[\\/]", item)[::-1]
 
@@ -79,7 +79,8 @@ class Finder:
     "Finds the rows of `source` that choices are about. A relative path may start from `folder`."
 
     def __init__(self, source: Domain, folder: Path) -> None:
-        self.source, self.folder, self.items = source, folder, source.table.item.to_numpy()
+        self.source, self.folder = source, folder
+        self.items, self.labels = source.table.item.to_numpy(), source.table.label.to_numpy()
         self.fingerprint = cache(lambda row: fingerprints(source[[row]])[0])
 
     # Each index is built when it is first needed; most files need only the first.
@@ -92,25 +93,31 @@ class Finder:
         for place, (old, new) in enumerate(zip(_upwards(item), _upwards(self.items[row]), strict=False)):
             if old != new:
                 renamed = (place, old) not in self._new_places and (place, new) not in old_places
-                is_class = class_key(new) == class_key(self.source.table.label.iloc[row])
+                is_class = class_key(new) == class_key(self.labels[row])
                 return renamed and not is_class if PureWindowsPath(item).anchor else old in (".", "..")
         return True
 
-    def _rows(self, item: str, mark: str, old_places: set[tuple[int, str]]) -> list[int]:
-        path = os.path.abspath(self.folder / item)
+    def _rows(self, choice: dict[str, str], old_places: set[tuple[int, str]]) -> list[int]:
+        item, path = choice["item"], os.path.abspath(self.folder / choice["item"])
         rows = self._by_item.get(item) or self._by_item.get(path)
         if rows and self.source.cells is None:  # a file is the same item even after an edit
             return rows
         namesakes = [] if rows else self._by_name.get(_upwards(item)[0], [])
         rows = rows or [row for row in namesakes if self._moved_to(item, row, old_places)]
-        if mark := mark or _file_fingerprint(path):  # a file that is still in its old place was at most copied
-            return [row for row in rows if self.fingerprint(row) in (mark, "")] or self._by_content.get(mark, [])
-        return rows
+        if not (mark := choice["fingerprint"] or _file_fingerprint(path)):  # a file in its old place was at most copied
+            return rows
+        labels = {class_key(_plain(choice[column])) for column in ("given", "label")}
+
+        def fits(row: int) -> bool:
+            same_label = not choice["given"] or class_key(_plain(self.labels[row])) in labels
+            return same_label and self.fingerprint(row) in (mark, "")
+
+        return list(filter(fits, rows)) or list(filter(fits, self._by_content.get(mark, [])))
 
     def __call__(self, choices: pd.DataFrame) -> list[list[int]]:
         "For each of `choices`, every row that it may be about."
         old_places = _places(item for item in choices.item if item not in self._by_item)
-        return [self._rows(*choice, old_places) for choice in zip(choices.item, choices.fingerprint, strict=True)]
+        return [self._rows(choice, old_places) for choice in choices.to_dict("records")]
 
 # %% ../../nbs/70_fit/01_choices.ipynb #39a666f6
 def match_choices(choices: pd.DataFrame, find: Finder) -> tuple[dict[int, tuple[str, str]], list[str]]:
@@ -142,7 +149,7 @@ def apply_choices(source: Domain, choices: str | Path | pd.DataFrame) -> tuple[D
         labels[row], pinned[row] = label or labels[row], choice != "ignore"
     return source.relabel(labels), pinned
 
-# %% ../../nbs/70_fit/01_choices.ipynb #a6621f9d
+# %% ../../nbs/70_fit/01_choices.ipynb #a4e5f6ed
 class ChoicesFile:
     "The choices in `path` about the rows of `source`."
 
@@ -160,8 +167,10 @@ class ChoicesFile:
     def save(self, row: int, choice: str, label: str = "") -> None:
         "Store a `choice` about `row` in place of any earlier one. A blank choice only withdraws that."
         item = self.find.items[row]
-        made = pd.DataFrame([[item, choice, label, self.find.fingerprint(row)]] if choice else [], columns=_COLUMNS)
         with locked(self.path):
             table = self._table()
-            others = table.loc[[row not in rows or set(self.find.items[rows]) != {item} for rows in self.find(table)]]
-            write_table(self.path, read_choices(pd.concat([others, made], ignore_index=True)))
+            same = np.array([row in rows and set(self.find.items[rows]) == {item} for rows in self.find(table)], bool)
+            given = next(iter(table.given[same]), self.find.labels[row])  # a later run already has the new label
+            made = [[item, choice, label, given, self.find.fingerprint(row)]] if choice else []
+            table = pd.concat([table[~same], pd.DataFrame(made, columns=_COLUMNS)], ignore_index=True)
+            write_table(self.path, read_choices(table))

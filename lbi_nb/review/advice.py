@@ -34,28 +34,28 @@ def _fit_again(run: Run, changes: dict[str, list[str] | None]) -> str:
     words = [[f"--{name}"] * bool(name) + values for name, values in arguments.items() if values is not None]
     return shlex.join(["lbi", "fit", *sum(words, []), "--out", f"{_folder(run)}-2"])
 
-# %% ../../nbs/75_review/03_advice.ipynb #4ae7fef3
+# %% ../../nbs/75_review/03_advice.ipynb #a5cc3028
 class Step(NamedTuple):
     "Something to do, the reason for it, and the lines to type."
     title: str
     reason: str
-    command: str = ""
+    commands: tuple[str, ...] = ()
 
 def _label_more(run: Run, title: str, reason: str) -> Step:
-    folder, target = shlex.quote(_folder(run)), _arguments(run).get("target", [])
     if run.questions.empty:
-        reason += " Pass your unlabelled items too: the model learns from them, and lbi ask then picks those to label."
-        return Step(title, reason, _fit_again(run, {"unlabelled": ["MY_UNLABELLED_ITEMS"]}))
-    n = min(run.metrics["labels_needed"] or max(20, 3 * len(run.classes)), len(run.questions))
+        reason += " Pass your unlabelled items too: the model learns from them, and can then say which to label."
+        return Step(title, reason, (_fit_again(run, {"unlabelled": ["MY_UNLABELLED_ITEMS"]}),))
+    n = min(run.metrics["labels_needed"] or max(20, 3 * len(run.classes)), len(run.questions), 60)
     file = f"{_folder(run)}-answers.csv"  # a name for each run, so that no round overwrites the last one's answers
-    ask = f"lbi ask {folder} -n {n} > {shlex.quote(file)}    # then fill in its label column"
-    return Step(title, reason, f"{ask}\n{_fit_again(run, {'target': [*target, file]})}")
+    ask = f"lbi ask {shlex.quote(_folder(run))} -n {n} > {shlex.quote(file)}"
+    reason += " List the items that will teach the model most, fill in their label column, and fit again."
+    return Step(title, reason, (ask, _fit_again(run, {"target": [*_arguments(run).get("target", []), file]})))
 
 def _use(run: Run, title: str, reason: str) -> Step:
     folder = shlex.quote(_folder(run))
-    labelled = " Your unlabelled items are already labelled in predictions.csv." if len(run.predictions) else ""
-    export = f"\nlbi export {folder} model.onnx" if run.metrics["kind"] in ("images", "features") else ""
-    return Step(title, reason + labelled, f"lbi predict {folder} NEW_ITEMS{export}")
+    reason += " Your unlabelled items are already labelled in predictions.csv." if len(run.predictions) else ""
+    export = [f"lbi export {folder} model.onnx"] if run.kind in ("images", "features") else []
+    return Step(title, reason, (f"lbi predict {folder} NEW_ITEMS", *export))
 
 def _after_verdict(run: Run) -> Step:
     match run.metrics["outcome"]:
@@ -64,35 +64,43 @@ def _after_verdict(run: Run) -> Step:
         case "hurt":
             reason = "They do better without the source, so do not use this model."
             own_only = _fit_again(run, {"": _arguments(run)["target"], "target": None, "choices": None})
-            return Step("Train on your own labels alone", reason, own_only)
+            return Step("Train on your own labels alone", reason, (own_only,))
         case "no_difference":
-            return _label_more(run, "Label more of your own items", "More of this source is unlikely to add anything.")
+            return _label_more(run, "To do better, label your own items", "More of this source is unlikely to help.")
         case "ignored":
-            reason = "Almost none of it was used. Make sure that it is the data that you meant, with the right labels."
+            reason = "Almost none of its labels were believed. Make sure that it is the data that you meant."
             other = _fit_again(run, {"": ["OTHER_SOURCE"], "choices": None})
-            return Step("Check the source, or find another", reason, other)
+            return Step("Check the source, or find another", reason, (other,))
         case "no_target":
-            return _label_more(run, "Label a few of your own items", "Even one a class shows where the source differs.")
+            return _label_more(run, "Label a few of your own items", "They show where the source differs from yours.")
         case "unmeasured":
-            reason = "Nothing yet says how good this model is. Your own labels measure it, and improve it."
+            reason = "Nothing yet says how good this model is. A few labels for each class would, and would improve it."
             return _label_more(run, "Label a few of your own items", reason)
-    more = f"about {needed:,} more" if (needed := run.metrics["labels_needed"]) else "more"
-    return _label_more(run, f"Label {more} of your own items", "That should settle whether the source helps.")
+    more = f"About {needed:,} more" if (needed := run.metrics["labels_needed"]) else "More"
+    if "test" in _arguments(run):
+        reason = f"{more}, labelled and drawn at random from your own, should settle whether the source helps."
+        return Step("Test on more items", reason, (_fit_again(run, {"test": ["LARGER_TEST_SET"]}),))
+    return _label_more(run, "Label more of your own items", f"{more} should settle whether the source helps.")
 
-# %% ../../nbs/75_review/03_advice.ipynb #b0b92903
+# %% ../../nbs/75_review/03_advice.ipynb #0ce06b45
 def next_steps(run: Run) -> Iterator[Step]:
     "What to do about `run`, the most pressing first."
-    metrics, ignored = run.metrics, int((~run.weights.keep).sum())
+    metrics, folder = run.metrics, _folder(run)
     yield _after_verdict(run)
     if len(run.doubtful):
-        reason = "They are shown below. None was changed, and a wrong one both trains the model and marks its answers."
-        yield Step("Check the labels of yours that look wrong", reason)
+        reason = "Some look wrong, and are shown below. A wrong one misleads both the model and its measurement."
+        yield Step("Check your own labels", reason)
     if metrics["swaps"]:
-        yield Step("Rename the swapped classes", "They are listed below. Rightly named, their items count in full.")
-    if ignored and metrics["outcome"] != "ignored":
+        reason = "They are listed below. If you agree, rename them in the source."
+        if run.kind == "features":  # a table of labels holds no embeddings
+            yield Step("Mend the swapped classes", reason)
+        else:
+            corrected = _fit_again(run, {"": [f"{folder}/cleaned.csv", f"{folder}/corrections.csv"], "choices": None})
+            yield Step("Mend the swapped classes", f"{reason} Or take every suggested label at once:", (corrected,))
+    if not run.weights.keep.all() and metrics["outcome"] != "ignored":
         choices = _arguments(run).get("choices", ["choices.csv"])
-        review = f"from lbi_nb.all import *; Reviewer(load_run({_folder(run)!r}), {choices[0]!r})    # in Jupyter"
-        reason = "Keep, ignore or relabel any item, and the next fit does as you say. No file of yours is changed."
-        yield Step("Review what was ignored", reason, f"{review}\n{_fit_again(run, {'choices': choices})}")
+        review = f"from lbi_nb.all import *; Reviewer(load_run({folder!r}), {choices[0]!r})"
+        reason = "In a Jupyter notebook, keep, ignore or relabel any item. The next fit does as you say."
+        yield Step("Review what was ignored", reason, (review, _fit_again(run, {"choices": choices})))
     if metrics["outcome"] not in ("helped", "hurt"):
         yield _use(run, "Try the model", "It is ready to label new items.")

@@ -24,7 +24,7 @@ from ..data.images import IMAGE_SUFFIXES, image_files, open_image
 from ..data.storage import InputError
 from ..fit.runs import Run
 
-# %% ../../nbs/75_review/01_gallery.ipynb #81356ad9
+# %% ../../nbs/75_review/01_gallery.ipynb #4f6694ad
 def picture_html(picture: Image.Image, size: int) -> Markup:
     "`picture`, embedded, in a square of at most `size` pixels."
     picture.thumbnail((2 * size, 2 * size))  # sharp on a dense screen
@@ -38,6 +38,7 @@ def picture_html(picture: Image.Image, size: int) -> Markup:
 def text_html(text: str, size: int) -> Markup:
     "`text`, in a box that scrolls once it is `size` pixels high."
     style = f"max-height: {size}px; overflow: auto; white-space: pre-wrap; overflow-wrap: anywhere; line-height: 1.4"
+    style += "; background: #8882; border-radius: 6px; padding: 8px 10px"
     return Markup('<div class="tex2jax_ignore mathjax_ignore" dir="auto" style="{}">{}</div>').format(style, text)
 
 def _image(item: Domain, size: int) -> Markup:

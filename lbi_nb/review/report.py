@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['chart', 'report_html', 'write_report']
 
-# %% ../../nbs/75_review/04_report.ipynb #41b5ab82
+# %% ../../nbs/75_review/04_report.ipynb #82ad1c82
 from collections.abc import Iterator
 from functools import cache, partial
 from pathlib import Path
@@ -20,18 +20,18 @@ from ..data.domains import Domain
 from ..data.storage import write_text
 from ..evidence.scoring import CANNOT_TELL, NO_CLASS, WRONG_CLASS, WRONG_LABEL, WRONG_SOURCE
 from ..fit.runs import COPY_OF_TEST, LOWERED, YOUR_CHOICE, Run
-from ..fit.verdict import METHOD_NAMES, NEGLIGIBLE, describe_gain
+from ..fit.verdict import METHOD_NAMES, describe_gain
 from .advice import next_steps
-from .gallery import TEMPLATES, cards, label_groups, listed_items, short_name, weighed_items
+from .gallery import TEMPLATES, Gallery, cards, label_groups, listed_items, short_name, weighed_items
 
-# %% ../../nbs/75_review/04_report.ipynb #64fd5695
+# %% ../../nbs/75_review/04_report.ipynb #e40f26a9
 def _axis(values: np.ndarray, start: int, end: int, style: str) -> tuple[np.ndarray, list[tuple[float, str]]]:
     "The places of `values` on an axis from `start` to `end`, and the places and words of a few round ticks."
     rough = (np.ptp(values) or 1) / 5
     step = next(step for step in 10 ** np.floor(np.log10(rough)) * np.array([1, 2, 5, 10]) if step >= rough)
     ticks = step * np.arange(np.floor(values.min() / step), np.floor(values.max() / step - 1e-9) + 2)
     place = partial(np.interp, xp=ticks[[0, -1]], fp=[start, end])
-    return place(values).round(1), [(place(tick).round(1), format(tick + 0.0, style)) for tick in ticks]
+    return np.asarray(place(values)).round(1), [(place(tick).round(1), format(tick + 0.0, style)) for tick in ticks]
 
 def chart(x: ArrayLike, y: ArrayLike, names: tuple[str, str], styles: tuple[str, str], curve: bool) -> Markup:
     "A `curve` through the points `x`, `y`; or else the points alone, with the line on which the two are equal."
@@ -49,12 +49,12 @@ def chart(x: ArrayLike, y: ArrayLike, names: tuple[str, str], styles: tuple[str,
 <text x="225" y="249">{1}</text><text transform="translate(12 110) rotate(-90)">{2}</text></svg>"""
     return Markup(svg).format(Markup("".join(parts)), *names)
 
-# %% ../../nbs/75_review/04_report.ipynb #56b3d4c3
+# %% ../../nbs/75_review/04_report.ipynb #b6537954
 def _drop_curve(run: Run) -> Markup | None:
     measure, name, style = ("accuracy", "accuracy", ".0%") if run.classes else ("rmse", "RMSE", ".3g")
     if not (curve := run.metrics.get("drop_curve")) or not curve["share"] or run.weights.keep.all():
         return None
-    if np.ptp(curve[measure]) <= NEGLIGIBLE * (1 if run.classes else max(curve[measure])):
+    if np.ptp(curve[measure]) <= (1 if run.classes else max(curve[measure])) / run.metrics["test_items"] ** 0.5:
         return None
     return chart(curve["share"], curve[measure], ("share of the source dropped", name), (".0%", style), curve=True)
 
@@ -68,7 +68,7 @@ def _ignored_by(weights: pd.DataFrame, groups: pd.Series) -> pd.DataFrame:
     "The number of items in each group, and the share of them that is ignored."
     return (~weights.keep).groupby(groups, observed=True).agg(total="size", ignored="sum", share="mean")
 
-# %% ../../nbs/75_review/04_report.ipynb #28ca32f1
+# %% ../../nbs/75_review/04_report.ipynb #137ffd14
 _MEANINGS = {
     WRONG_LABEL: "The items most like these have another label.",
     NO_CLASS: "These resemble no class. They may be damaged, or be about something else.",
@@ -80,15 +80,16 @@ _MEANINGS = {
     CANNOT_TELL: "These are unusual, but nothing shows that they are wrong, so they are kept.",
 }
 
-def _by_reason(items: Domain) -> Iterator[tuple[str, int, str, Markup]]:
+def _by_reason(items: Domain) -> Iterator[tuple[str, int, str, Gallery]]:
     "Each reason with its count, its meaning and some cards; the commonest first, and the kept items last."
     flagged = items.table[~items.table.keep | (items.table.reason == CANNOT_TELL)].sort_values("weight", kind="stable")
     groups = sorted(flagged.groupby("reason"), key=lambda group: (group[0] == CANNOT_TELL, -len(group[1])))
+    shown = Domain(items.table.drop(columns="reason"), items.features, items.cells)  # the heading gives it
     for place, (reason, rows) in enumerate(groups):
         n = (6 if items.cells is None else 3) * (2 if place == 0 else 1)
-        yield str(reason) or "low weight", len(rows), _MEANINGS.get(str(reason), ""), cards(items, rows, n)
+        yield str(reason) or "low weight", len(rows), _MEANINGS.get(str(reason), ""), cards(shown, rows, n)
 
-# %% ../../nbs/75_review/04_report.ipynb #3e9eeb26
+# %% ../../nbs/75_review/04_report.ipynb #ac0562f7
 _STYLE = """
 :root { color-scheme: light dark; --ink: #1b2530; --soft: #566474; --line: #dde3e9; --paper: #fff; --panel: #f4f6f8;
         --good: #1f7a52; --bad: #c4491f; --blue: #2a7fb8; --tone: #8a6a12 }
@@ -110,7 +111,8 @@ p { margin: 4px 0 12px; max-width: 48em } ul, ol { padding-left: 22px } li { mar
 table { border-collapse: collapse; width: 100%; max-width: 640px; margin: 8px 0; font-variant-numeric: tabular-nums }
 th, td { padding: 5px 0 5px 12px; text-align: right; border-bottom: 1px solid var(--line); white-space: nowrap }
 th:first-child, td:first-child { padding-left: 0; text-align: left; white-space: normal }
-.bar { width: 30% } .bar i { display: block; height: 10px; border-radius: 2px; background: var(--blue) }
+.bar { width: 24% } .bar div { background: var(--panel) }
+.bar i { display: block; height: 10px; background: var(--blue) } td:last-child { width: 1% }
 .red .bar i { background: var(--bad) } .ours { font-weight: 700 } .scores tr:not(.ours) i { background: #a5b2bf }
 pre, code { font: 13px/1.6 ui-monospace, monospace; background: var(--panel); border-radius: 6px; padding: 1px 5px }
 pre { white-space: pre-wrap; padding: 8px 12px; margin: 6px 0 0 }
@@ -119,7 +121,7 @@ svg { max-width: 476px; font-size: 12px; fill: var(--soft) } polyline { fill: no
 .words dt { color: var(--ink); font-weight: 600; margin-top: 10px } .words dd { margin: 0; font-size: 14px }
 """
 
-# %% ../../nbs/75_review/04_report.ipynb #55488797
+# %% ../../nbs/75_review/04_report.ipynb #27aa74f3
 _RESULT = """<header class="{{ m.outcome }}"><div class="note">lbi-nb report{{ " on " ~ m.run if m.run }}</div>
 <h1>{{ m.verdict }}</h1><p>{{ m.detail }}</p></header>
 <dl class="tiles">
@@ -147,12 +149,13 @@ Against {{ "the target alone" if key == "target_only" else "all of the source, u
 {% if not m.command %}<p class="note">Capitals stand for your own files.
 {{ "" if m.run else "The commands need the run in a folder: run.save('run')." }}</p>{% endif %}
 <ol>{% for step in steps %}
-<li><b>{{ step.title }}.</b> {{ step.reason }}{% if step.command %}<pre>{{ step.command }}</pre>{% endif %}</li>
+<li><b>{{ step.title }}.</b> {{ step.reason }}
+{% for command in step.commands %}<pre>{{ command }}</pre>{% endfor %}</li>
 {% endfor %}</ol>
 """
 
-# %% ../../nbs/75_review/04_report.ipynb #65297804
-_SOURCE = """<h2>What is wrong with the source</h2>
+# %% ../../nbs/75_review/04_report.ipynb #3c97960f
+_SOURCE = """<h2>{{ "What is wrong with the source" if ignored else "The source" }}</h2>
 {% if ignored %}
 <p><code>weights.csv</code> lists every item with its weight, reason and suggested label.
 <code>cleaned.csv</code> holds the {{ count(total - ignored) }} to keep{% if corrected %}, and
@@ -174,17 +177,17 @@ Find out how they were labelled before you collect more there.</p>{% endif %}
 <h3>{{ reason }}: {{ count(number) }}</h3><p class="note">{{ meaning }}</p>{{ shown }}
 {% endfor %}
 {% if doubtful %}<h2>Labels of yours that look wrong</h2>
-<p>They were used as you gave them. <code>doubtful.csv</code> lists {{ count(run.doubtful | length) }}.</p>
+<p>They were used as you gave them. <code>doubtful.csv</code> lists them, {{ count(run.doubtful | length) }} in all.</p>
 {{ doubtful }}{% endif %}
 {% if copies %}<h2>Near-duplicates</h2>
 <p>A copy of a test item would flatter the result, so each group was kept on one side of every split.
-<code>duplicates.csv</code> lists {{ count(run.duplicates.group.nunique()) }}.</p><ul class="note">
+<code>duplicates.csv</code> lists the groups, {{ count(run.duplicates.group.nunique()) }} in all.</p><ul class="note">
 {% for group in copies %}<li>{% for row in group[:4].itertuples() %}
 <code>{{ short(row.item) }}</code> ({{ row.part }})
 {% endfor %}{{ "…" if group | length > 4 }}</li>{% endfor %}</ul>{% endif %}
 """
 
-# %% ../../nbs/75_review/04_report.ipynb #adb57798
+# %% ../../nbs/75_review/04_report.ipynb #24ab98e9
 _MODEL = """{% if m.confusions or errors or curve %}<h2>Where the model errs</h2><div class="pair">
 {% if m.confusions %}
 <div><h3>Accuracy by class</h3><table>{% for row in (m.per_class | sort(attribute="accuracy"))[:10] %}
@@ -192,8 +195,9 @@ _MODEL = """{% if m.confusions or errors or curve %}<h2>Where the model errs</h2
 <td>{{ "%.0f" % (100 * row.accuracy) }}% of {{ count(row["items"]) }}</td></tr>
 {% endfor %}</table>
 {% if m.per_class[10:] %}<p class="note">The worst 10 of {{ m.per_class | length }}.</p>{% endif %}</div>
-<div><h3>Commonest mistakes</h3><table>{% for row in m.confusions[:10] %}
-<tr><td><b>{{ row.label }}</b> taken for <b>{{ row.predicted }}</b></td><td>{{ count(row["items"]) }}</td></tr>
+<div><h3>Commonest mistakes</h3><table>{% for row in m.confusions[:6] %}
+<tr><td>{{ row.label }} <span class="note">taken for</span> {{ row.predicted }}</td>
+<td>{{ count(row["items"]) }}</td></tr>
 {% endfor %}</table><p class="note"><code>held_out.csv</code> has each item's prediction.</p></div>
 {% endif %}
 {% if errors %}<div><h3>Predictions</h3>
@@ -206,10 +210,8 @@ _MODEL = """{% if m.confusions or errors or curve %}<h2>Where the model errs</h2
 <p>{% if m.path == "frozen" %}It used <b>frozen features</b>: they were made once, each source item was weighed by the
 evidence in them, and a small model was fitted on top. The three-level step of the Learning by Ignoring paper was not
 run.{% else %}It used the <b>three-level step</b> of the Learning by Ignoring paper: the weights were learned while a
-network trained.{% endif %}</p><p>
-{{ m.features }}</p>
-<p class="note">The source's loss counts {{ "%.2g" % m.gamma }} times as much as the target's.
-The seed was {{ m.seed }}.</p>
+network trained. The source's loss counted {{ "%.2g" % m.gamma }} times as much as the target's.{% endif %}</p>
+<p>{% if m.features %}Features: <b>{{ m.features }}</b>. {% endif %}Seed: {{ m.seed }}.</p>
 {% if m.command %}<pre>{{ m.command }}</pre>{% endif %}
 <dl class="words pair">{% for word, meaning in words.items() %}
 <div><dt>{{ word }}</dt><dd>{{ meaning }}</dd></div>{% endfor %}</dl>
@@ -221,7 +223,7 @@ _PAGE = f"""<!doctype html>
 {_RESULT}{_SOURCE}{_MODEL}</body></html>
 """
 
-# %% ../../nbs/75_review/04_report.ipynb #23fc9668
+# %% ../../nbs/75_review/04_report.ipynb #a6037fe5
 def _words(run: Run) -> dict[str, str]:
     "The words that the page uses, with their meanings."
     words = {
@@ -230,6 +232,7 @@ def _words(run: Run) -> dict[str, str]:
     }
     if run.metrics["outcome"] == "unmeasured":
         return words
+    words["Target only, all source"] = "Controls: the model with no source, and with every source item as it was given."
     words["95% interval"] = "The range in which the true gain probably lies. If it holds zero, the gain may be luck."
     if "cross-validation" in run.metrics["tested_on"]:
         words["Cross-validation"] = "Each of your items is predicted by a model that never saw its label."
@@ -263,7 +266,7 @@ def report_html(run: Run, x: ArrayLike | None = None) -> str:
         weak=[short_name(source["source"]) for source in metrics["sources"] if source["weak"]],
         shares=shares,
         reasons=_by_reason(items),
-        doubtful=len(doubtful) and cards(doubtful, doubtful.table, 12),
+        doubtful=len(doubtful) and cards(doubtful, doubtful.table, 6),
         copies=[group for _, group in first_groups.groupby("group")],
         errors=_errors(run),
         curve=_drop_curve(run),
@@ -272,7 +275,7 @@ def report_html(run: Run, x: ArrayLike | None = None) -> str:
         style=_STYLE,
         gain=describe_gain,
         short=short_name,
-        bar=Markup('<td class="bar"><i style="width: {:.1%}"></i></td>').format,
+        bar=Markup('<td class="bar"><div><i style="width: {:.1%}"></i></div></td>').format,
         percent="{:.1%}".format,
         count="{:,}".format,
     )
