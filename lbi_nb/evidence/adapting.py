@@ -19,7 +19,7 @@ from .ridge import Ridge
 from .selflabel import offset_doubt, pool_shares, self_label
 from .space import Blocks, centre_and_scale, count_rows, take
 
-# %% ../../nbs/40_evidence/14_adapting.ipynb #420ce0bf
+# %% ../../nbs/40_evidence/14_adapting.ipynb #018d00c0
 FAINTEST = 1e-4  # whitening leaves directions with less than this share of the variance faint
 
 def whitening(*samples: np.ndarray) -> np.ndarray:
@@ -30,7 +30,7 @@ def whitening(*samples: np.ndarray) -> np.ndarray:
 
 class Columns:
     "Dense columns `x` of unit variance in all, and a constant one, from the blocks `z` and a linear map of some."
-    CONSTANT = 2.0  # above 1, so that the penalty spares the bias
+    CONSTANT = 4.0  # above 1, so that the penalty spares the bias
 
     def __init__(self, z: Blocks, maps: Mapping[str, np.ndarray]) -> None:
         parts = {name: block @ maps[name] if name in maps else block for name, block in z.items() if count_rows(z)}
@@ -67,8 +67,8 @@ def likely_mix(offers: np.ndarray, errors: np.ndarray, mix: np.ndarray) -> np.nd
     change = np.linalg.solve(np.linalg.inv(prior) + precision * offers @ offers.T, precision * offers @ errors)
     return (mix + change).clip(min=0).astype(np.float32)
 
-# %% ../../nbs/40_evidence/14_adapting.ipynb #a19a9a7c
-PENALTIES, PENALTY_DOUBT = np.geomspace(0.003, 30, 7), 2.0
+# %% ../../nbs/40_evidence/14_adapting.ipynb #c92203f3
+PENALTIES, PENALTY_DOUBT = np.geomspace(0.003, 300, 8), 1.2
 LABEL_WEIGHT = 3.0  # of a labelled row, beside a row of the pool
 POOL_PENALTY = 2.0  # times the penalty for the labelled rows alone
 SHARPER, SHARPER_WITH_POOL = 3.3, 1.8  # how the usual sharpness grows with skill; self-labelling sharpens by itself

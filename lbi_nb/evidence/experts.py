@@ -60,7 +60,7 @@ def solve_lessons(z: Matrix, lessons: Lessons, penalties: Sequence[float]) -> li
 
     return [conjugate_gradients(partial(times, penalty), pulled_back(lessons.y)) for penalty in penalties]
 
-# %% ../../nbs/40_evidence/13_experts.ipynb #de0dc683
+# %% ../../nbs/40_evidence/13_experts.ipynb #bf0c37e0
 PENALTIES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
 WIDE = 256  # columns; a backbone or a vocabulary has many directions that suit the source alone, and gets a penalty of 1
 SLACK = 0.02  # the share of the best skill that a heavier penalty may cost
@@ -68,7 +68,7 @@ SLACK = 0.02  # the share of the best skill that a heavier penalty may cost
 class Trial(NamedTuple):
     "An expert's `penalty`, and its `skill` on source rows that it had not seen."
     penalty: float = 1.0
-    skill: float = 0.5
+    skill: float = 0.8
 
 def explained(scores: np.ndarray, lessons: Lessons) -> float:
     "The share of the variance of `lessons.y` that `scores` explain, at the best positive scale."
