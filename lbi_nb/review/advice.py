@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['Step', 'next_steps']
 
-# %% ../../nbs/75_review/03_advice.ipynb #a8f6e315
+# %% ../../nbs/75_review/03_advice.ipynb #7346751c
 import shlex
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ..fit.runs import Run
+from ..fit.runs import Run, corrections_table
 
 # %% ../../nbs/75_review/03_advice.ipynb #da318e58
 def _folder(run: Run) -> str:
@@ -34,7 +34,7 @@ def _fit_again(run: Run, changes: dict[str, list[str] | None]) -> str:
     words = [[f"--{name}"] * bool(name) + values for name, values in arguments.items() if values is not None]
     return shlex.join(["lbi", "fit", *sum(words, []), "--out", f"{_folder(run)}-2"])
 
-# %% ../../nbs/75_review/03_advice.ipynb #a5cc3028
+# %% ../../nbs/75_review/03_advice.ipynb #a8af6ab3
 class Step(NamedTuple):
     "Something to do, the reason for it, and the lines to type."
     title: str
@@ -42,14 +42,15 @@ class Step(NamedTuple):
     commands: tuple[str, ...] = ()
 
 def _label_more(run: Run, title: str, reason: str) -> Step:
+    target = _arguments(run).get("target", [])
     if run.questions.empty:
         reason += " Pass your unlabelled items too: the model learns from them, and can then say which to label."
-        return Step(title, reason, (_fit_again(run, {"unlabelled": ["MY_UNLABELLED_ITEMS"]}),))
+        return Step(title, reason, (_fit_again(run, {"target": [*target, "NEW_LABELS"], "unlabelled": ["THE_REST"]}),))
     n = min(run.metrics["labels_needed"] or max(20, 3 * len(run.classes)), len(run.questions), 60)
     file = f"{_folder(run)}-answers.csv"  # a name for each run, so that no round overwrites the last one's answers
     ask = f"lbi ask {shlex.quote(_folder(run))} -n {n} > {shlex.quote(file)}"
     reason += " List the items that will teach the model most, fill in their label column, and fit again."
-    return Step(title, reason, (ask, _fit_again(run, {"target": [*_arguments(run).get("target", []), file]})))
+    return Step(title, reason, (ask, _fit_again(run, {"target": [*target, file]})))
 
 def _use(run: Run, title: str, reason: str) -> Step:
     folder = shlex.quote(_folder(run))
@@ -76,13 +77,13 @@ def _after_verdict(run: Run) -> Step:
         case "unmeasured":
             reason = "Nothing yet says how good this model is. A few labels for each class would, and would improve it."
             return _label_more(run, "Label a few of your own items", reason)
-    more = f"About {needed:,} more" if (needed := run.metrics["labels_needed"]) else "More"
+    more = f"About {needed:,} more labels" if (needed := run.metrics["labels_needed"]) else "More labels"
     if "test" in _arguments(run):
-        reason = f"{more}, labelled and drawn at random from your own, should settle whether the source helps."
+        reason = f"{more}, on items drawn at random from your own, should settle whether the source helps."
         return Step("Test on more items", reason, (_fit_again(run, {"test": ["LARGER_TEST_SET"]}),))
     return _label_more(run, "Label more of your own items", f"{more} should settle whether the source helps.")
 
-# %% ../../nbs/75_review/03_advice.ipynb #0ce06b45
+# %% ../../nbs/75_review/03_advice.ipynb #263adafe
 def next_steps(run: Run) -> Iterator[Step]:
     "What to do about `run`, the most pressing first."
     metrics, folder = run.metrics, _folder(run)
@@ -92,10 +93,12 @@ def next_steps(run: Run) -> Iterator[Step]:
         yield Step("Check your own labels", reason)
     if metrics["swaps"]:
         reason = "They are listed below. If you agree, rename them in the source."
-        if run.kind == "features":  # a table of labels holds no embeddings
+        parts = {"cleaned": run.weights.keep.any(), "corrections": len(corrections_table(run))}
+        tables = [f"{folder}/{name}.csv" for name, filled in parts.items() if filled]
+        if run.kind == "features" or not parts["corrections"]:  # a table of labels holds no embeddings
             yield Step("Mend the swapped classes", reason)
         else:
-            corrected = _fit_again(run, {"": [f"{folder}/cleaned.csv", f"{folder}/corrections.csv"], "choices": None})
+            corrected = _fit_again(run, {"": tables, "choices": None})
             yield Step("Mend the swapped classes", f"{reason} Or take every suggested label at once:", (corrected,))
     if not run.weights.keep.all() and metrics["outcome"] != "ignored":
         choices = _arguments(run).get("choices", ["choices.csv"])

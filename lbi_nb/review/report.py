@@ -89,7 +89,7 @@ def _by_reason(items: Domain) -> Iterator[tuple[str, int, str, Gallery]]:
         n = (6 if items.cells is None else 3) * (2 if place == 0 else 1)
         yield str(reason) or "low weight", len(rows), _MEANINGS.get(str(reason), ""), cards(shown, rows, n)
 
-# %% ../../nbs/75_review/04_report.ipynb #ac0562f7
+# %% ../../nbs/75_review/04_report.ipynb #fca3975d
 _STYLE = """
 :root { color-scheme: light dark; --ink: #1b2530; --soft: #566474; --line: #dde3e9; --paper: #fff; --panel: #f4f6f8;
         --good: #1f7a52; --bad: #c4491f; --blue: #2a7fb8; --tone: #8a6a12 }
@@ -108,7 +108,7 @@ p { margin: 4px 0 12px; max-width: 48em } ul, ol { padding-left: 22px } li { mar
 .tiles div { background: var(--panel); border-radius: 8px; padding: 10px 14px } .tiles dd { margin: 0; font-size: 14px }
 .tiles b { display: block; font-size: 22px }
 .pair { display: grid; grid-template-columns: repeat(auto-fit, minmax(min(400px, 100%), 1fr)); gap: 0 48px }
-table { border-collapse: collapse; width: 100%; max-width: 640px; margin: 8px 0; font-variant-numeric: tabular-nums }
+table { border-collapse: collapse; width: 100%; max-width: 540px; margin: 8px 0; font-variant-numeric: tabular-nums }
 th, td { padding: 5px 0 5px 12px; text-align: right; border-bottom: 1px solid var(--line); white-space: nowrap }
 th:first-child, td:first-child { padding-left: 0; text-align: left; white-space: normal }
 .bar { width: 24% } .bar div { background: var(--panel) }
@@ -116,12 +116,13 @@ th:first-child, td:first-child { padding-left: 0; text-align: left; white-space:
 .red .bar i { background: var(--bad) } .ours { font-weight: 700 } .scores tr:not(.ours) i { background: #a5b2bf }
 pre, code { font: 13px/1.6 ui-monospace, monospace; background: var(--panel); border-radius: 6px; padding: 1px 5px }
 pre { white-space: pre-wrap; padding: 8px 12px; margin: 6px 0 0 }
+@media (max-width: 600px) { pre { white-space: pre; overflow-x: auto } }
 svg { max-width: 476px; font-size: 12px; fill: var(--soft) } polyline { fill: none; stroke: var(--soft) }
 .grid { stroke: var(--line) } .dot { stroke: var(--blue); stroke-width: 7; stroke-linecap: round; opacity: 0.7 }
 .words dt { color: var(--ink); font-weight: 600; margin-top: 10px } .words dd { margin: 0; font-size: 14px }
 """
 
-# %% ../../nbs/75_review/04_report.ipynb #27aa74f3
+# %% ../../nbs/75_review/04_report.ipynb #332844da
 _RESULT = """<header class="{{ m.outcome }}"><div class="note">lbi-nb report{{ " on " ~ m.run if m.run }}</div>
 <h1>{{ m.verdict }}</h1><p>{{ m.detail }}</p></header>
 <dl class="tiles">
@@ -146,8 +147,8 @@ Against {{ "the target alone" if key == "target_only" else "all of the source, u
 {% endif %}
 {% if m.notes %}<ul>{% for note in m.notes %}<li>{{ note }}</li>{% endfor %}</ul>{% endif %}
 <h2>What to do next</h2>
-{% if not m.command %}<p class="note">Capitals stand for your own files.
-{{ "" if m.run else "The commands need the run in a folder: run.save('run')." }}</p>{% endif %}
+<p class="note">Words in capitals stand for your own files.
+{{ "" if m.run else "The commands need the run in a folder, as after run.save('run')." }}</p>
 <ol>{% for step in steps %}
 <li><b>{{ step.title }}.</b> {{ step.reason }}
 {% for command in step.commands %}<pre>{{ command }}</pre>{% endfor %}</li>
