@@ -62,7 +62,8 @@ def test_two_backbones_one_of_which_shrinks_its_input(tmp_path):
 def test_a_fine_tuned_network(tmp_path):
     blueprint = Blueprint(["a", "b"], [96], frozen=False, arch="test_resnet.r160_in1k", size=32)
     (module := blueprint.build())[-1].weight.data.normal_(std=0.05)
-    predictor, (files, x) = Predictor(Network(module, blueprint), ["a", "b"], "images", None, None), pictures(tmp_path, 32)
+    predictor = Predictor(Network(module, blueprint), ["a", "b"], "images", None, None)
+    files, x = pictures(tmp_path, 32)
     np.testing.assert_allclose(served(predictor, tmp_path, x), predictor.probabilities(files), atol=1e-4)
 
 

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PARTS', 'run_part', 'load_part']
 
-# %% ../../nbs/80_experiments/22_bench.ipynb #8110a9ca
+# %% ../../nbs/80_experiments/22_bench.ipynb #34750f16
 import json
 from collections.abc import Callable
 from pathlib import Path
@@ -14,31 +14,34 @@ import pandas as pd
 import torch
 
 from ..data.storage import InputError, read_json, write_json
-from .fits import time_frozen_fit, time_full_fits
+from .commands import check_shortcuts, time_engine, time_frozen_fit
+from .fits import time_full_fits
 from .runner import environment
 from .sizes import time_jobs, time_scale
 from .slopes import check_estimates
 from .steps import time_steps
-from ..features.images import default_device
+from ..features.backbones import default_device
 
-# %% ../../nbs/80_experiments/22_bench.ipynb #673032f6
+# %% ../../nbs/80_experiments/22_bench.ipynb #823385d9
 PARTS: dict[str, Callable[..., pd.DataFrame]] = {
     "steps": time_steps,
     "slopes": check_estimates,
     "full": time_full_fits,
     "frozen": time_frozen_fit,
+    "engine": time_engine,
+    "shortcuts": check_shortcuts,
     "features": time_jobs,
     "scale": time_scale,
 }
 
 def run_part(part: str, out: str | Path, data: str | Path | None = None) -> pd.DataFrame:
     "Measure one of `PARTS`, and store its table in `out`."
-    if part not in ("full", "frozen"):
+    if part not in ("full", "frozen", "shortcuts"):
         table = PARTS[part]()
     elif data:
         table = PARTS[part](Path(data))
     else:
-        raise InputError(f"The part {part} needs the Office images: give their folder with --data.")
+        raise InputError(f"The part {part} needs images: give their folder with --data.")
     about = environment() | {"threads": torch.get_num_threads()}
     rows = json.loads(table.to_json(orient="records", double_precision=4))
     write_json(Path(out) / f"bench-{part}-{default_device().type}.json", {"about": about, "rows": rows})
