@@ -14,16 +14,17 @@ import numpy as np
 from .ridge import Ridge
 from .space import centre_and_scale
 
-# %% ../../nbs/40_evidence/04_chance.ipynb #86efff4a
+# %% ../../nbs/40_evidence/04_chance.ipynb #62e664ea
 PENALTY = 3.0  # of the ridge regression, on rows of unit mean square
 
 def _standard(x: np.ndarray) -> np.ndarray:
     centre, scale = centre_and_scale(x)
     return np.pad((x - centre) / scale, ((0, 0), (0, 1)), constant_values=1)
 
-def own_view(x: np.ndarray, weights: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    "A function from the values of the rows `x` to each row's prediction by all the others."
-    return Ridge(_standard(x), weights / weights.mean()).left_out(PENALTY)
+def own_view(x: np.ndarray, weights: np.ndarray) -> Callable[..., np.ndarray]:
+    "A function from the values of the rows `x`, and any `extra` penalty, to each row's prediction by all the others."
+    ridge = Ridge(_standard(x), weights / weights.mean())
+    return lambda values, extra=0: ridge.left_out(PENALTY + extra)(values)
 
 def outside_view(known_x: np.ndarray, values: np.ndarray, weights: np.ndarray, x: np.ndarray) -> np.ndarray:
     "What rows of another domain predict for `x`, up to a shift and a scale."

@@ -61,11 +61,14 @@ def explain(weight: np.ndarray, alone: Judged, heard: Judged, tied: np.ndarray) 
     texts = np.array([CANNOT_TELL, "", WRONG_SOURCE, NO_CLASS, WRONG_CLASS, WRONG_LABEL], dtype=object)
     return texts[np.select(cases, range(len(cases)), len(cases))]
 
-# %% ../../nbs/40_evidence/09_scoring.ipynb #30f18bb3
+# %% ../../nbs/40_evidence/09_scoring.ipynb #6b6b40cd
 HAND = 16384  # the most rows that are judged together, or 30 for each class if that is more
 SAMPLE = 4096  # the most rows that stand for the pool, or for the other sources
 SMALL = 30  # sources with fewer rows are judged as one
 TELLING = 3.0  # the z from which features count as predicting labels
+
+def _matters(n_known: int, n_rows: int) -> bool:
+    return n_known > 1 and n_rows <= max(2 * n_known, 500)
 
 class Audit:
     """The evidence on source rows `x`, from `project`, with class ids `y`; without `n_classes`, `y` holds values.
@@ -119,7 +122,7 @@ class Audit:
         return self.x[sample], self.y[sample]
 
     def _judge(self, x: np.ndarray, y: np.ndarray, known: Known, names: np.ndarray | None = None) -> Judged:
-        known = [rows for rows in known if 2 * len(rows[1]) >= len(y)]
+        known = [rows for rows in known if _matters(len(rows[1]), len(y))]
         return judge_labels(x, y, self.n_classes, known, names) if self.n_classes else judge_values(x, y, known)
 
     def _judge_hands(self, judged: Judged, hands: list[np.ndarray], known: Known) -> Judged:
@@ -154,7 +157,7 @@ class Audit:
         "The `Scores` of the source, for a target with these rows and labels or for none."
         x = self.x[:0] if target_x is None else np.asarray(target_x, dtype=np.float32)
         y = self.y[:0] if target_y is None else self._labels(target_y)
-        alone = self._judge_hands(self.judged, [rows for rows in self.hands if 2 * len(y) >= len(rows)], [(x, y)])
+        alone = self._judge_hands(self.judged, [rows for rows in self.hands if _matters(len(y), len(rows))], [(x, y)])
         heard, tied = self._hear_target(alone, x, y)
         telling, blamed = bool((alone.z > TELLING).any()), True
         if not telling:
