@@ -67,7 +67,7 @@ def likely_mix(offers: np.ndarray, errors: np.ndarray, mix: np.ndarray) -> np.nd
     change = np.linalg.solve(np.linalg.inv(prior) + precision * offers @ offers.T, precision * offers @ errors)
     return (mix + change).clip(min=0).astype(np.float32)
 
-# %% ../../nbs/40_evidence/14_adapting.ipynb #c92203f3
+# %% ../../nbs/40_evidence/14_adapting.ipynb #54304b7a
 PENALTIES, PENALTY_DOUBT = np.geomspace(0.003, 300, 8), 1.2
 LABEL_WEIGHT = 3.0  # of a labelled row, beside a row of the pool
 POOL_PENALTY = 2.0  # times the penalty for the labelled rows alone
@@ -87,7 +87,7 @@ class Target:
         sample = take(source, slice(None, None, 1 + count_rows(source) // 20_000))
         maps = {name: whitening(sample[name], z[name]) for name in narrow}
         self.z, self.y, self.columns = z, y, Columns(z, maps | dict(topics))
-        self.say = 1 - 1 / (y @ y.sum(0)) if y.shape[1] > 1 else np.ones(len(y))  # a class's only row cannot be foreseen
+        self.say = 1 - 1 / (y @ y.sum(0)) if y.shape[1] > 1 else np.ones(len(y))  # none for a class's only row
 
     @cached_property
     def labelled(self) -> Ridge:
@@ -120,9 +120,9 @@ class Target:
         shares = pool_shares(first, base, offset_doubt(f[n:], f[:n], self.y.argmax(1)))
         return np.vstack([self.y, self_label(first, refit, shares)], dtype=np.float32)
 
-    def adapt(self, base: np.ndarray, experts: Sequence[Expert], mix: np.ndarray, penalty: float, skill: float) -> Adapted:
-        "Adapt `base` plus the `mix` of `experts`. The usual `penalty`, and the experts' `skill`, set the priors."
-        (n, k), x = self.y.shape, self.columns.x
+    def adapt(self, base: np.ndarray, experts: Sequence[Expert], penalty: float, skill: float) -> Adapted:
+        "Adapt `base` plus the `experts`. The usual `penalty`, and the experts' `skill`, set the priors."
+        (n, k), x, mix = self.y.shape, self.columns.x, np.array([expert.say for expert in experts], np.float32)
         scores = np.reshape([expert(self.z) for expert in experts], (len(experts), len(x), k)).astype(np.float32)
         if n:
             misses = self.y - base - np.tensordot(mix, scores[:, :n], 1)

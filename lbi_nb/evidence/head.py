@@ -13,7 +13,7 @@ import numpy as np
 
 from .space import Blocks, count_rows, take, to_sphere
 
-# %% ../../nbs/40_evidence/11_head.ipynb #9319b375
+# %% ../../nbs/40_evidence/11_head.ipynb #085f16ac
 CURVED = "curves of "
 
 def similarity(z: np.ndarray, landmarks: np.ndarray) -> np.ndarray:
@@ -37,8 +37,9 @@ class Head:
 
     def features(self, blocks: Blocks) -> Blocks:
         "What the weights multiply."
-        z = {n: to_sphere(x, self.centres[n], self.scales[n]) if n in self.centres else x for n, x in blocks.items()}
-        return z | {CURVED + name: similarity(z[name], landmarks) for name, landmarks in self.landmarks.items()}
+        raw = dict(blocks) | {name: blocks[name.removeprefix(CURVED)] for name in self.landmarks}
+        z = raw | {name: to_sphere(raw[name], centre, self.scales[name]) for name, centre in self.centres.items()}
+        return z | {name: similarity(z[name], landmarks) for name, landmarks in self.landmarks.items()}
 
     def __call__(self, blocks: Blocks, at_once: int = 16384) -> np.ndarray:
         "A row of logits, in the order of `classes`, or of one value, for each row of `blocks`."
@@ -66,4 +67,5 @@ class Head:
             return {name.removeprefix(prefix): value for name, value in arrays.items() if name.startswith(prefix)}
 
         scales = {name: float(scale.item()) for name, scale in below("scales/").items()}
-        return cls(below("centres/"), scales, below("weights/"), arrays["bias"], arrays.get("classes"), below("landmarks/"))
+        linear = below("weights/"), arrays["bias"], arrays.get("classes")
+        return cls(below("centres/"), scales, *linear, below("landmarks/"))

@@ -18,7 +18,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from ..evidence.space import Blocks, Matrix, centre_and_scale, project, stack, to_sphere, unit_rows
 from ..evidence.transfer import Problem
 
-# %% ../../nbs/80_experiments/31_classifiers.ipynb #d528e9fa
+# %% ../../nbs/80_experiments/31_classifiers.ipynb #d4b59867
 TARGET_WEIGHT = 10.0
 STRENGTHS, LEAVES = (0.1, 1, 10, 100), (4, 16)
 
@@ -43,14 +43,16 @@ def rival_predictions(problem: Problem, test: Blocks, cleaning: bool) -> Iterato
     "Each rival's name, its setting and its predictions for `test`; cleanlab runs only with `cleaning`."
     n, images = len(problem.source_y), not {"words", "columns"} & set(test)
     train = {name: stack([problem.source[name], problem.target[name]]) for name in test}
-    y, weights = np.r_[problem.source_y, problem.target_y], np.r_[np.ones(n), np.full(len(problem.target_y), TARGET_WEIGHT)]
+    y = np.r_[problem.source_y, problem.target_y]
+    weights = np.where(np.arange(len(y)) < n, 1, TARGET_WEIGHT)
     wide = joined(train, test)
     narrow = project(train, test, width=64) if "words" in test else wide
     for use, rows in {"target only": slice(n, None), "pooled": slice(None)}.items():
         for name, setting, model in _models(not problem.n_classes, not images, "words" in test) if len(y[rows]) else ():
             x, test_x = wide if name == "linear" else narrow
             model = model if len(set(y[rows])) > 1 else DummyClassifier()
-            yield f"{name}, {use}", setting, model.fit(x[rows], y[rows], weights[rows] / weights[rows].min()).predict(test_x)
+            model.fit(x[rows], y[rows], weights[rows] / weights[rows].min())
+            yield f"{name}, {use}", setting, model.predict(test_x)
     if cleaning:
         from cleanlab.classification import CleanLearning
 

@@ -7,7 +7,7 @@ __all__ = ['IDEAS', 'VERSION', 'SEEDS', 'CONVNEXT', 'CASES', 'OFFICE_TASKS', 'CO
            'our_scores', 'without_pool', 'ours_cell', 'rivals_cell', 'idea_cell', 'with_answers', 'asking_cell',
            'transfer_results', 'reproduce_transfer']
 
-# %% ../../nbs/80_experiments/32_transfer.ipynb #5f066c42
+# %% ../../nbs/80_experiments/32_transfer.ipynb #a57202b9
 import math
 import time
 from collections.abc import Callable
@@ -27,7 +27,7 @@ from ..evidence.transfer import Problem, fit_frozen
 from .classifiers import rival_predictions
 from .runner import grid, run_grid
 from .statistics import mean_and_spread, plus_minus
-from .transfer_tasks import IMAGES, TASKS, TransferTask, transfer_task
+from .transfer_tasks import IMAGES, TASKS, TEXTS, TransferTask, transfer_task
 
 # %% ../../nbs/80_experiments/32_transfer.ipynb #ddb94b8c
 def score(task: TransferTask, predicted: np.ndarray) -> float:
@@ -91,7 +91,7 @@ def idea_cell(data: Path, **cell: Any) -> dict[str, Any]:
             rows.append({"method": idea} | our_scores(task._replace(test=shown), problem))
     return {"methods": rows}
 
-# %% ../../nbs/80_experiments/32_transfer.ipynb #23978672
+# %% ../../nbs/80_experiments/32_transfer.ipynb #8d3a3aba
 def with_answers(task: TransferTask, rows: np.ndarray) -> TransferTask:
     "`task` with the `rows` of its pool labelled."
     old, rest = task.problem, np.setdiff1d(np.arange(len(task.pool_y)), rows)
@@ -101,11 +101,12 @@ def with_answers(task: TransferTask, rows: np.ndarray) -> TransferTask:
 
 def asking_cell(data: Path, **cell: Any) -> dict[str, Any]:
     "Scores after 20, 40 and 60 chosen labels, and after as many and twice as many random ones."
-    task = transfer_task(data, **cell)
-    task = task._replace(problem=replace(task.problem, target=take(task.problem.target, slice(0)), target_y=task.pool_y[:0]))
-    rows = []
+    task, rows = transfer_task(data, **cell), []
+    blank = replace(task.problem, target=take(task.problem.target, slice(0)), target_y=task.pool_y[:0])
+    task = task._replace(problem=blank)
     for labels in (20, 40, 60, 80, 120):  # the pool is in a random order already
-        rows.append({"method": "random", "labels": labels} | our_scores(task, with_answers(task, np.arange(labels)).problem))
+        problem = with_answers(task, np.arange(labels)).problem
+        rows.append({"method": "random", "labels": labels} | our_scores(task, problem))
     fitted = fit_frozen(task.problem)
     for labels in (20, 40, 60):
         task = with_answers(task, ask_order(task.problem, fitted, 20))
@@ -113,9 +114,9 @@ def asking_cell(data: Path, **cell: Any) -> dict[str, Any]:
         rows.append({"method": "chosen", "labels": labels, "score": score(task, fitted.head.predict(task.test))})
     return {"methods": rows}
 
-# %% ../../nbs/80_experiments/32_transfer.ipynb #b337250e
+# %% ../../nbs/80_experiments/32_transfer.ipynb #1d319018
 VERSION = 1
-SEEDS, CONVNEXT = range(100, 105), "convnext_tiny.fb_in22k"
+SEEDS, CONVNEXT = range(200, 205), "convnext_tiny.fb_in22k"
 CASES = ["random labels", "relabelled", "shuffled", "10 to 1", "95 to 5", "pool of 20", "stray pool"]
 OFFICE_TASKS = ["A→W", "D→W", "W→D", "A→D", "D→A", "W→A"]
 
@@ -134,7 +135,7 @@ COMPARED = [
     *_cells("office31", task=OFFICE_TASKS, shots=0, case="whole", seed=SEEDS[0]),
     *(cell for dataset in ("gas", "heart") for cell in _cells(dataset, case=_SPOILED)),
     *(cell for dataset in ("wine", "yoruba", "crisis", "sentiment") for cell in _cells(dataset)),
-    *(cell for dataset in ("crisis", "sentiment") for cell in _cells(dataset, _REPORT, case=_SPOILED[1], seed=SEEDS[0])),
+    *(cell for dataset in TEXTS[:2] for cell in _cells(dataset, _REPORT, case=_SPOILED[1], seed=SEEDS[0])),
 ]
 _IDEA_CELLS = [
     *_cells("pacs", _CHOOSE, shots=1, case=["clean", "10 to 1", "random labels"], seed=SEEDS[:2]),
@@ -161,7 +162,7 @@ def transfer_results(
     cells = [cell | {"method_version": version} for cell in cells]
     found = run_grid(work, cells, Path(out) / f"transfer-{part}.jsonl", executor, budget, {"data": Path(data)})
     stored = found[found.status.isin(["done", "stale"])].to_dict("records")
-    results = pd.DataFrame([cell | row for cell in stored for row in cell["methods"]]).drop(columns="methods", errors="ignore")
+    results = pd.DataFrame([cell | row for cell in stored for row in cell.pop("methods")])
     results.attrs = {status: int((found.status == status).sum()) for status in ("done", "stale", "failed", "not run")}
     return results
 

@@ -63,12 +63,13 @@ def source_and_target(data: Path, dataset: str, task: str) -> tuple[Domain, Doma
     target = align_classes(read_domain(data, dataset, last), source.classes)
     return source[~np.isin(source.digests, target.digests)], target
 
-# %% ../../nbs/80_experiments/30_transfer_tasks.ipynb #d3e230f1
+# %% ../../nbs/80_experiments/30_transfer_tasks.ipynb #37ca4299
 LABELS, TEST_SHARE = 30, 0.4
 
 def split_target(target: Domain, shots: int | None, seed: int, test_seed: int, most: int = 10**9) -> list[np.ndarray]:
     "The labelled rows, the pool and the test set; of each class, only `most` items take part."
-    _, ranks, sizes = class_ranks(target.table.label if shots is not None else np.zeros(len(target)), target.digests, test_seed)
+    strata = np.zeros(len(target)) if shots is None else target.table.label
+    _, ranks, sizes = class_ranks(strata, target.digests, test_seed)
     sizes, first = np.minimum(sizes, most), ~pd.Series(target.digests).duplicated().to_numpy()
     tested = ranks >= sizes - np.round(TEST_SHARE * (sizes - (LABELS if shots is None else shots)))
     rest = np.flatnonzero(first & ~tested)
@@ -93,7 +94,7 @@ def _thinned(rows: np.ndarray, y: np.ndarray, shares: np.ndarray) -> np.ndarray:
     by_class = [rows[y[rows] == label] for label in range(len(shares))]
     return np.concatenate([own[: int(np.ceil(share * len(own)))] for own, share in zip(by_class, shares, strict=True)])
 
-# %% ../../nbs/80_experiments/30_transfer_tasks.ipynb #519cbf33
+# %% ../../nbs/80_experiments/30_transfer_tasks.ipynb #1f070d5e
 class TransferTask(NamedTuple):
     "What a method is given, the labels of its pool, and the test set."
     problem: Problem
@@ -109,7 +110,13 @@ def _features(data: Path, dataset: str, task: str, arch: str | None, seen: Seque
     return vectoriser, vectoriser(source), vectoriser(target), classes, vectoriser.class_names(classes)
 
 def transfer_task(
-    data: Path, dataset: str, task: str, seed: int, shots: int | None = None, arch: str | None = None, case: str = "clean"
+    data: Path,
+    dataset: str,
+    task: str,
+    seed: int,
+    shots: int | None = None,
+    arch: str | None = None,
+    case: str = "clean",
 ) -> TransferTask:
     "One task. In the case `whole`, the usual protocol for Office-31, all of the target is both pool and test set."
     (source, target), rng = source_and_target(data, dataset, task), np.random.default_rng(seed)
@@ -120,7 +127,8 @@ def transfer_task(
     seen = () if dataset in IMAGES else tuple(np.union1d(labelled, pool).tolist())
     vectoriser, source_x, target_x, classes, names = _features(data, dataset, task, arch, seen)
     used = np.flatnonzero(class_ranks(source.table.label, source.digests, seed)[1] < most)
-    source_y, y = (label_values(d) if dataset == "wine" else label_ids(d, classes) for d in (_spoil(source, case, seed), target))
+    source = _spoil(source, case, seed)
+    source_y, y = (label_values(part) if dataset == "wine" else label_ids(part, classes) for part in (source, target))
     if dataset in IMAGES:
         shares = _class_shares(len(classes), case, rng)
         pool, test = (_thinned(rng.permutation(rows), y, shares) for rows in (pool, test))

@@ -20,13 +20,13 @@ from torch.nn.functional import normalize, pad
 
 from ..data.images import Levels
 from ..data.storage import InputError, atomic_path
-from ..evidence.head import CURVED, Head
+from ..evidence.head import Head
 from ..evidence.space import LIFT
 from ..features.images import ImageVectoriser
 from ..features.vectorisers import GivenFeatures
 from .models import Network, Predictor
 
-# %% ../../nbs/70_fit/09_export.ipynb #3c88305b
+# %% ../../nbs/70_fit/09_export.ipynb #9935bce6
 class _Frozen(nn.Module):
     "A `head` on the blocks that `encoders` make of one input."
 
@@ -38,12 +38,10 @@ class _Frozen(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         arrays, outputs = self.arrays, self.arrays["bias"]
         for name, encoder in zip(self.names, self.encoders, strict=True):
-            offsets = (encoder(x) - arrays[f"centres/{name}"]) / arrays[f"scales/{name}"]
-            z = normalize(pad(offsets, (0, 1), value=LIFT))
-            if (weights := arrays.get(f"weights/{name}")) is not None:
-                outputs = outputs + z @ weights
-            if (weights := arrays.get(f"weights/{CURVED}{name}")) is not None:
-                outputs = outputs + torch.exp(2 * (z @ arrays[f"landmarks/{name}"].T - 1)) @ weights
+            z = encoder(x)
+            if f"centres/{name}" in arrays:
+                z = normalize(pad((z - arrays[f"centres/{name}"]) / arrays[f"scales/{name}"], (0, 1), value=LIFT))
+            outputs = outputs + z @ arrays[f"weights/{name}"]
         return outputs
 
 def _as_module(predictor: Predictor) -> tuple[nn.Module, list[int], Levels | None]:
