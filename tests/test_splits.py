@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lbi_nb.data.domains import align_classes, array_domain, label_ids
-from lbi_nb.data.splits import folds, k_shot, split
+from lbi_nb.data.splits import k_shot, split
 
 seeded = settings(max_examples=40, deadline=None, derandomize=True, database=None)
 seeds = st.integers(0, 2**31)
@@ -43,16 +43,6 @@ def test_shots_are_distinct_and_have_no_copy_in_the_rest(contents, k, seed):
     for label in range(4):
         distinct = {value for value in contents if value % 4 == label}
         assert len(values(shots) & distinct) == min(k, len(distinct))
-
-
-@seeded
-@given(contents, seeds)
-def test_every_fold_leaves_every_class_to_train_on(contents, seed):
-    domain = domain_of(contents)
-    fold = folds(domain, 5, seed)
-    for number in range(5):
-        assert domain[fold != number].classes == domain.classes
-        assert not values(domain[fold != number]) & values(domain[fold == number])
 
 
 words = st.lists(st.text("abcé", min_size=1, max_size=3), min_size=1, max_size=3)

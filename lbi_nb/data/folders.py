@@ -49,7 +49,7 @@ def _are_splits(folders: dict[Path, list[Path]]) -> bool:
             )
     return False
 
-# %% ../../nbs/10_data/08_folders.ipynb #1110d7c9
+# %% ../../nbs/10_data/08_folders.ipynb #231d164b
 _LABEL_FILE = re.compile(r"(?i)_?(metadata|classes|(train_?)?labels|annotations)")
 
 def _table_files(folder: Path) -> list[Path]:
@@ -77,8 +77,8 @@ def _listed(files: list[Path], label: str | None) -> pd.DataFrame | None:
     listed = pd.concat(tables.values()).drop_duplicates(["item", "label"], keep="last")
     if len(tables) > 1 and listed.item.duplicated().any():
         raise InputError(f"{' and '.join(map(str, tables))} label the same images differently: give one of them.")
-    for fault in faults:
-        log.warning("Passed over a table: %s", fault)
+    if faults:
+        log.warning("Passed over a table: %s", faults[0])
     log.info("Read the labels in %s.", ", ".join(map(str, tables)))
     return listed
 

@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['label_values', 'check_classes', 'giveaway_columns']
 
-# %% ../../nbs/10_data/10_labels.ipynb #8cb8a64a
+# %% ../../nbs/10_data/10_labels.ipynb #760047bb
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 
@@ -22,9 +24,11 @@ def label_values(domain: Domain) -> np.ndarray:
         raise InputError(f"A regression needs numbers, but {row['item']} has the label {row.label!r}.")
     return values.to_numpy()
 
-# %% ../../nbs/10_data/10_labels.ipynb #cc41c86a
+# %% ../../nbs/10_data/10_labels.ipynb #560db11b
 def check_classes(domain: Domain) -> None:
     "Refuse labels that look like measurements; for when the user has not named the task."
+    if domain.kind == "images" and all(row.label in Path(row.item).parts for row in domain.table[:50].itertuples()):
+        return
     counts = domain.table.label[domain.labelled].value_counts()
     values = typed_column(counts.index.to_series().astype(object), "the labels")
     if values.dtype != float or len(values) <= 3:
@@ -38,7 +42,7 @@ def check_classes(domain: Domain) -> None:
             "pass --task regression to predict a number, or --task classification if each names a class."
         )
 
-# %% ../../nbs/10_data/10_labels.ipynb #76702ed2
+# %% ../../nbs/10_data/10_labels.ipynb #aa14b4ed
 def giveaway_columns(domain: Domain, regression: bool = False) -> list[str]:
     "The columns of a table from which, alone, the label can be read almost without error."
     if domain.kind != "table" or domain.labelled.sum() < 20:
@@ -49,7 +53,7 @@ def giveaway_columns(domain: Domain, regression: bool = False) -> list[str]:
 
     def error(labels: np.ndarray, steps: int) -> float:
         changes = np.diff(labels)
-        return float(changes @ changes if regression else max(np.count_nonzero(changes) - steps, 0))
+        return float(changes @ changes) if regression else max(int(np.count_nonzero(changes)) - steps, 0)
 
     found = []
     for name, column in sample.cells.items():

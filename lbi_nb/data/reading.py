@@ -5,12 +5,12 @@
 # %% auto #0
 __all__ = ['log', 'DomainLike', 'load_domain', 'load_items']
 
-# %% ../../nbs/10_data/09_reading.ipynb #258f12e4
+# %% ../../nbs/10_data/09_reading.ipynb #3d5561f2
 import logging
 import os
 import zipfile
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -25,7 +25,7 @@ from .sheets import TABLE_SUFFIXES, is_image_name, read_table, text_cells
 from .storage import InputError
 from .tables import VERBATIM, Labels, is_ours, table_domain
 
-# %% ../../nbs/10_data/09_reading.ipynb #d75fa9f9
+# %% ../../nbs/10_data/09_reading.ipynb #cd5dadd5
 log = logging.getLogger("lbi_nb")
 DomainLike: TypeAlias = Domain | pd.DataFrame | str | Path
 
@@ -33,7 +33,7 @@ def _names(places: Sequence[DomainLike], name: str) -> list[str]:
     "A short name for each place, with its suffix; `name` is for those that are not files."
     paths = {at: _absolute(place) for at, place in enumerate(places) if isinstance(place, str | Path)}
     stems = Counter(path.stem for path in paths.values())
-    top = os.path.commonpath([path.parent for path in paths.values() if stems[path.stem] > 1] or ["/"])
+    top = os.path.commonpath([path.parent for path in paths.values() if stems[path.stem] > 1] or [Path("/")])
     files = {at: path.relative_to(top).as_posix() if stems[path.stem] > 1 else path.name for at, path in paths.items()}
     return [files.get(at, f"{name}{at + 1}" if len(places) > 1 else name) for at in range(len(places))]
 
@@ -115,7 +115,7 @@ def load_domain(
         domains.append(_only_labelled(domain, place) if labelled else domain)
     return domains[0] if len(domains) == 1 else join_domains(domains)
 
-# %% ../../nbs/10_data/09_reading.ipynb #0d7492e1
+# %% ../../nbs/10_data/09_reading.ipynb #6dc6f322
 def _unlabelled(items: Sequence[object], name: str, **columns: object) -> pd.DataFrame:
     return pd.DataFrame({"item": list(map(str, items)), "source": name, "label": "", **columns})
 
@@ -144,10 +144,12 @@ def _from_files(places: list[Any], text: str | None, kind: Kind | None, label: s
 
 def _as_list(items: Any, kind: Kind | None) -> Any:
     "`items` as a sequence, if it is a single one."
-    if isinstance(items, str | Path | pd.DataFrame | Mapping) or hasattr(items, "getpixel"):
+    if isinstance(items, Mapping) or isinstance(items, pd.Series) and kind == "table":  # one row, or columns
+        return [pd.DataFrame({column: np.ravel(cells) for column, cells in items.items()})]
+    if isinstance(items, str | Path | pd.DataFrame) or hasattr(items, "getpixel"):
         return [items]
     if not hasattr(items, "shape"):
-        return list(items)
+        return list(items) if isinstance(items, Iterable) else []
     array = as_array(items)
     if array.dtype.kind in "OU":
         return array.ravel().tolist()

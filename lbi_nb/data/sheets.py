@@ -25,8 +25,8 @@ from .images import IMAGE_SUFFIXES
 from .storage import InputError, unquote_text
 from .values import MISSING, decimal_mark, readings
 
-# %% ../../nbs/10_data/05_sheets.ipynb #efa659a0
-_KNOWN = {"label", "path", "filename"}
+# %% ../../nbs/10_data/05_sheets.ipynb #d7cc5286
+_KNOWN = {"label", "class", "target", "path", "filename", "image", "text", "id"}
 
 def is_image_name(text: str) -> bool:
     "Whether `text` ends as the name of an image file does."
@@ -42,20 +42,21 @@ def _header(rows: list[list[str]]) -> tuple[int, list[str]]:
     if usual == 1 and max(filled.values()) == 2 and len(rows[max(filled)]) > 1:  # labels that are mostly blank
         usual = 2
     full = [at for at, count in filled.items() if count + (count > 1 and not rows[at][0]) >= usual]
-    if named := [at for at in full[:20] if _KNOWN & set(map(class_key, rows[at]))]:
-        return named[0] + 1, rows[named[0]]
+    for at in full[:20]:
+        if _KNOWN & set(map(class_key, rows[at])) and not any(readings(c) or is_image_name(c) for c in rows[at]):
+            return at + 1, rows[at]
     first = rows[full[0]]
     cells = first[: filled[full[0]]] if not any(first[filled[full[0]] :]) else first
     if len(cells) <= 2 and any(map(is_image_name, cells)):
         return full[0], ["path" if is_image_name(cell) else "label" for cell in cells]
-    if len(cells) == 2 and "text" not in map(class_key, cells):
+    if len(cells) == 2:
         label, text = sorted(cells, key=len)
         recurs = any(class_key(label) in map(class_key, rows[at]) for at in full[1:])
-        if not text.isidentifier() and label.isdigit() or label and recurs:
+        if (label.isdigit() or label and recurs) and not re.fullmatch(r"\w{,20}", text, re.ASCII):
             return full[0], ["label" if cell == label else "text" for cell in cells]
     return full[0] + 1, first
 
-# %% ../../nbs/10_data/05_sheets.ipynb #678dc443
+# %% ../../nbs/10_data/05_sheets.ipynb #63c124b0
 _SAMPLE = 1000
 _LIST_LINE = re.compile(rf"(?im)^(.+?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))})) +(?=\S)")
 
@@ -82,7 +83,7 @@ def _separator(content: bytes, separators: str) -> str | None:
     def agreement(separator: str) -> tuple[float, int]:
         rows = [row for row in islice(_rows(content, delimiter=separator), 200) if "".join(row).strip()]
         width, count = (Counter(len(row) for row in rows if len(row) > 1).most_common(1) or [(1, 0)])[0]
-        named = any(len(row) > 1 and (_KNOWN | {"text"}) & set(map(class_key, row)) for row in rows[:1])
+        named = any(len(row) > 1 and _KNOWN & set(map(class_key, row)) for row in rows[:1])
         return named + count / max(len(rows), 1), width
 
     scores = {separator: agreement(separator) for separator in separators}
@@ -137,7 +138,7 @@ def _read_separated(path: Path, verbatim: Collection[str] | None, separators: st
     table.columns, table.attrs["decimal"] = pd.Index(names), mark
     return table
 
-# %% ../../nbs/10_data/05_sheets.ipynb #ee485238
+# %% ../../nbs/10_data/05_sheets.ipynb #295a20fb
 def _read_workbook(path: Path) -> pd.DataFrame:
     sheets = pd.read_excel(path, None, engine="openpyxl", header=None, dtype=object, keep_default_na=False)
     tables = {}
@@ -153,7 +154,8 @@ def _read_workbook(path: Path) -> pd.DataFrame:
 def _read_json(path: Path) -> pd.DataFrame:
     content, records = _utf8(path), {}
     whole = content.lstrip().startswith(b"[")
-    for number, record in enumerate(json.loads(content) if whole else content.split(b"\n"), 1):
+    listed: list = json.loads(content) if whole else content.split(b"\n")
+    for number, record in enumerate(listed, 1):
         try:
             if whole or record.strip():
                 records[number] = dict(record if whole else json.loads(record))

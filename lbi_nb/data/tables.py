@@ -44,7 +44,7 @@ def _named(columns: Iterable[str], names: Iterable[str]) -> list[str]:
     keys = {column: class_key(column) for column in columns}
     return [column for name in map(class_key, names) for column, key in keys.items() if key == name]
 
-# %% ../../nbs/10_data/07_tables.ipynb #0ee4a8be
+# %% ../../nbs/10_data/07_tables.ipynb #9ade64c7
 def _trimmed(table: pd.DataFrame, name: str) -> pd.DataFrame:
     table = table.set_axis([str(column).strip() for column in table], axis=1)
     if not all(named := [not re.fullmatch(r"(Unnamed: \d+)?", column) for column in table]):
@@ -57,8 +57,8 @@ def _trimmed(table: pd.DataFrame, name: str) -> pd.DataFrame:
     if blank.all():
         raise InputError(f"{name} has no rows of data.")
     last = np.flatnonzero(~blank)[-1]
-    first = next(cell for cell in table.iloc[last] if pd.notna(cell) and cell != "")
-    if re.fullmatch("(?i)(grand )?totals?:?|sum", str(first)) and not table.iloc[:last].isin([first]).any(axis=None):
+    first = next(filter(None, map(str, table.iloc[last].dropna())))
+    if re.fullmatch("(?i)(grand )?totals?:?|sum", first) and not table.iloc[:last].isin([first]).any(axis=None):
         log.info("Left out the last row of %s, which holds totals.", name)
         blank[last] = True
     return table[~blank] if blank.any() else table

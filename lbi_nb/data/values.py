@@ -68,12 +68,17 @@ def _iso_dates(texts: list[str], where: str) -> dict[str, str]:
     iso = np.datetime_as_string(moments.to_numpy("datetime64[s]"), unit="auto").tolist()
     return {date[0]: text for date, text in zip(dates, iso, strict=True) if text != "NaT"}
 
-# %% ../../nbs/10_data/04_values.ipynb #6b3806bc
+# %% ../../nbs/10_data/04_values.ipynb #6d913269
 def typed_column(column: pd.Series, where: str, mark: str | None = ".") -> pd.Series:
     "`column` as floats, NaN and text; `mark` is the decimal mark if the column does not show its own."
     if pd.api.types.is_numeric_dtype(column):
         return column.astype(float).replace([np.inf, -np.inf], np.nan)
-    codes, distinct = pd.factorize(column)
+    if column.dtype.kind == "m":
+        return column.dt.total_seconds()
+    try:
+        codes, distinct = pd.factorize(column)
+    except TypeError as error:
+        raise InputError(f"In {where}, a cell holds several values: give each a column of its own.") from error
     texts = [_plain(cell) for cell in distinct]
     numbers = [readings(text) for text in texts]
     mark = decimal_mark(n for n, cell in zip(numbers, distinct, strict=True) if isinstance(cell, str)) or mark

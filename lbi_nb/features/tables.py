@@ -19,20 +19,21 @@ from ..data.domains import Domain, align_columns, join_domains
 from ..data.storage import InputError
 from ..data.tables import is_id
 
-# %% ../../nbs/20_features/07_tables.ipynb #0c73184e
+# %% ../../nbs/20_features/07_tables.ipynb #6eb853f2
 log = logging.getLogger("lbi_nb")
 
 def _parts(cells: pd.Series) -> tuple[np.ndarray, np.ndarray, bool]:
     "Each cell's number or NaN, each cell's category or None, and whether there are dates."
     if cells.dtype == float and not is_id(str(cells.name)):
-        return cells.to_numpy(), np.where(cells.isna(), np.array("", dtype=object), None), False
+        return cells.to_numpy(), np.array([None, ""])[cells.isna().to_numpy(int)], False
     codes, distinct = pd.factorize(cells.astype(object))
     values = pd.Series([*distinct, ""], dtype=object)  # a missing cell has the code -1
     words, is_word = values.astype(str), values.map(type).eq(str) | is_id(str(cells.name))
     dates = pd.to_datetime(words.where(words.str.match(r"\d{4}-\d\d-\d\d")), format="ISO8601", errors="coerce")
     days = (dates.astype("datetime64[s]") - pd.Timestamp("1899-12-30")) / pd.Timedelta(days=1)
     numbers = values.mask(is_word).astype(float).fillna(days)
-    categories = np.where(numbers.isna(), words.str.casefold().str.removesuffix(".").to_numpy(object), None)
+    categories = words.str.casefold().str.removesuffix(".").to_numpy(object, copy=True)
+    categories[numbers.notna()] = None
     return numbers.to_numpy()[codes], categories[codes], bool(dates.notna().any())
 
 # %% ../../nbs/20_features/07_tables.ipynb #dbb8b539
