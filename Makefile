@@ -29,7 +29,7 @@ docs: .venv/.development
 
 readme: .venv/.development
 	.venv/bin/nbdev_readme
-	sed -i.bak -E 's|\]\(([0-9][a-z0-9_]*\.ipynb)|](nbs/\1|g' README.md && rm README.md.bak  # links from the root
+	sed -i.bak -E 's|\]\(([0-9][a-z0-9_/]*\.ipynb)|](nbs/\1|g' README.md && rm README.md.bak  # links from the root
 
 dist: .venv/.development
 	rm -rf dist
@@ -56,5 +56,5 @@ test-installs: dist $(NEWEST)/python
 	touch $@
 
 .venv/.development: settings.ini setup.py | .venv/bin/python
-	.venv/bin/pip install --quiet --no-compile --editable '.[dev,bench,cluster]'
+	.venv/bin/pip install --quiet --no-compile --editable '.[dev,bench,cluster,onnx]'
 	touch $@ .venv/.library

@@ -8,7 +8,7 @@ from setuptools import find_packages, setup
 parser = ConfigParser()
 parser.read("settings.ini", encoding="utf-8")
 settings = parser["DEFAULT"]
-extras = {name: settings[f"{name}_requirements"].split() for name in ("bench", "cluster", "dev")}
+extras = {name: settings[f"{name}_requirements"].split() for name in ("bench", "cluster", "dev", "onnx")}
 
 setup(
     name=settings["lib_name"],

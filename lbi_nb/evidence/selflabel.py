@@ -53,21 +53,21 @@ def self_label(
         scores = refit(guesses, surest(guesses, share))
     return guess_labels(scores, shares)
 
-# %% ../../nbs/40_evidence/12_selflabel.ipynb #75b491c3
-OFFSET = 0.7  # the length of the offsets, if the scores had no signal at all
+# %% ../../nbs/40_evidence/12_selflabel.ipynb #cb664216
+OFFSET = 0.25  # the length of the offsets, if the scores had no signal at all
 
 def offset_doubt(scores: np.ndarray, labelled_scores: np.ndarray, labels: np.ndarray) -> float:
     "How unsure each class's offset is, from a model's `scores` on the pool and on rows whose `labels` it never saw."
     n, k = labelled_scores.shape
-    pool, known = (z - z.mean(1, keepdims=True) - (scores.mean(0) - scores.mean()) for z in (scores, labelled_scores))
-    signal = pool.max(1).mean() * k / (k - 1)  # 1 for scores that are one-hot
-    errors = known - signal * np.eye(k, dtype=np.float32)[labels]
+    signal = (scores.max(1) - scores.mean(1)).mean() * k / (k - 1)  # 1 for scores that are one-hot
+    errors = labelled_scores - signal * np.eye(k, dtype=np.float32)[labels]
+    errors -= errors.mean(1, keepdims=True)
     seen = n * errors.var(0).sum() / (k - 1) if n else 0
     noise = (seen + 3 * (signal / 3) ** 2) / (n + 2) + 1e-12  # as if three more rows had a usual noise
     return float(k / (OFFSET * max(1 - signal, 0.15)) ** 2 + n / noise) ** -0.5
 
-# %% ../../nbs/40_evidence/12_selflabel.ipynb #cdb0cd7c
-WARINESS = 7.0  # w: a shift does more to the counts than an offset alone
+# %% ../../nbs/40_evidence/12_selflabel.ipynb #efd6e6a0
+WARINESS = 1.0  # w, for each class after the first, up to eight: a shift also confuses classes with one another
 
 def pool_shares(scores: np.ndarray, prior: np.ndarray, doubt: float) -> np.ndarray:
     "The pool's class shares: the `prior`, moved toward the counts of `scores`, whose offsets are unsure by `doubt`."
@@ -75,7 +75,7 @@ def pool_shares(scores: np.ndarray, prior: np.ndarray, doubt: float) -> np.ndarr
     offsets = doubt * np.random.default_rng(0).standard_normal((16, k), dtype=np.float32)
     counts = np.array([np.bincount((scores + offset).argmax(1), minlength=k) for offset in [*offsets, *-offsets]]) / n
     surprise = counts.mean(0) - prior
-    explained = WARINESS * counts.var(0).sum() + 1 / n  # a small pool is uneven by chance too
+    explained = WARINESS * min(k - 1, 8) * counts.var(0).sum() + 1 / n  # a small pool is uneven by chance too
     shares = (prior + max(0, 1 - explained / (surprise @ surprise + 1e-12)) * surprise).clip(min=0.05 / k)
     return shares / shares.sum()
 

@@ -60,7 +60,7 @@ def to_sphere(x: np.ndarray, centre: np.ndarray, scale: float) -> np.ndarray:
     z /= np.sqrt(np.einsum("ij,ij->i", z, z))[:, None]
     return z
 
-# %% ../../nbs/40_evidence/01_space.ipynb #f457f94a
+# %% ../../nbs/40_evidence/01_space.ipynb #0328616f
 MOST_WORDS = 30_000  # of a sparse block's columns, only the commonest take part
 
 def main_directions(x: Matrix, count: int) -> np.ndarray:
@@ -78,7 +78,7 @@ def main_directions(x: Matrix, count: int) -> np.ndarray:
     for _ in range(3):
         image = x.T @ (x @ basis) if gram is None else gram @ basis
         strengths, turn = np.linalg.eigh((image.T @ image).astype(np.float64))
-        real = strengths > 1e-7 * strengths[-1]  # the rest is rounding
+        real = strengths > 1e-7 * strengths.max(initial=0)  # the rest is rounding
         basis = image @ (turn[:, real] / np.sqrt(strengths[real]))[:, ::-1].astype(np.float32)
     return basis[:, :count] if basis.size else np.zeros((x.shape[1], 1), dtype=np.float32)
 

@@ -177,7 +177,7 @@ class Problem:
             chosen |= shown_classes(np.asarray(scores), 0 if known.any() else CLEAR_MARGIN)
         return self.every_class[chosen] if chosen.sum() > 1 else self.every_class
 
-# %% ../../nbs/40_evidence/15_transfer.ipynb #8c2e4ecf
+# %% ../../nbs/40_evidence/15_transfer.ipynb #32f96c89
 USUAL_LABELS = 10
 NOISY = 1.2  # the usual penalty grows with the ratio of noise to signal
 
@@ -193,7 +193,8 @@ def fit_head(problem: Problem, target: Target, lessons: Lessons | None) -> tuple
     "The head that `lessons` of the source and the `target` give, and its experts with the say that they ended on."
     (n, k), experts = target.y.shape, problem.experts(lessons, problem.classes, target)
     used = [trial for _, trial in problem.trials.values() if lessons and trial.skill > 0.05] or [Trial()]
-    usual = lessons.shares @ lessons.y if lessons else np.full(k, 1 / k) if k > 1 else target.y.mean(0)
+    blind = np.full(k, 1 / k) if k > 1 else target.y.mean(0) if n else problem.source_y.mean() / problem.unit
+    usual = lessons.shares @ lessons.y if lessons else blind
     base = ((target.y.sum(0) + USUAL_LABELS * k * usual) / (n + USUAL_LABELS * k)).astype(np.float32)
     skill = max(trial.skill for trial in used)
     penalty = (0.4 + NOISY * (1 - skill) / skill) * np.exp(np.mean([np.log(trial.penalty) for trial in used]) / 2)
