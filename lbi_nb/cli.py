@@ -16,7 +16,7 @@ from typing import NoReturn
 
 from . import __version__
 
-# %% ../nbs/90_command/02_cli.ipynb #e7ffe090
+# %% ../nbs/90_command/02_cli.ipynb #fd4089af
 _FIT = """Weigh every source item, train on the sound ones, and say whether the source helped.
 Each PATH or SOURCE is a folder with a folder of images for each class, a table (CSV, TSV, .xlsx or .jsonl), or an .npz
 file of features and labels. A table with a column of paths holds images, one with a text column holds text, and any
@@ -43,7 +43,7 @@ def _whole(least: int, most: int) -> Callable[[str], int]:
 def _add_fit(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("data").add_argument
     several = partial(add, nargs="+", action="extend", metavar="PATH")
-    add("source", nargs="+", metavar="SOURCE", help="labelled data from elsewhere")
+    add("source", nargs="*", metavar="SOURCE", help="labelled data from elsewhere")
     several("--target", help="your own labelled data; rows with a blank label are unlabelled")
     several("--unlabelled", help="your own items with no labels, to learn from and to label in predictions.csv")
     several("--test", help="data to measure on (default: the target's test split, else cross-validation)")
@@ -77,7 +77,7 @@ def _add_uses(command: Callable[..., argparse.ArgumentParser]) -> None:
     add = on_a_run("export", "write a trained model as one ONNX file", _EXPORT)
     add("file", metavar="FILE.onnx", help="the file to write")
 
-# %% ../nbs/90_command/02_cli.ipynb #58e39f16
+# %% ../nbs/90_command/02_cli.ipynb #ce1e6a7e
 TABLES = ("office31", "imageclef", "officehome", "officecaltech", "fewshot", "sweeps", "tuning")
 OTHERS = ("ignoring", "transfer", "multisource", "amsat", "kernels")
 MODULES = dict.fromkeys(TABLES, "reproduce") | {name: name for name in OTHERS}
@@ -92,9 +92,9 @@ def _add_reproduce(parser: argparse.ArgumentParser) -> None:
     add("--budget", type=float, metavar="SECONDS", help="start no cell after this long")
 
 def _add_bench(parser: argparse.ArgumentParser) -> None:
-    add, parts = parser.add_argument, ("steps", "slopes", "full", "frozen", "engine", "features", "scale")
+    add, parts = parser.add_argument, ("steps", "slopes", "full", "frozen", "engine", "shortcuts", "features", "scale")
     add("part", nargs="?", default="steps", choices=parts, metavar="PART", help=f"{', '.join(parts)} (default: steps)")
-    add("--data", metavar="DIR", help="the folder of data sets, for full and frozen (default: $LBI_DATA)")
+    add("--data", metavar="DIR", help="the folder of data sets, for full, frozen and shortcuts (default: $LBI_DATA)")
     add("--out", metavar="DIR", help="where to store the timings (default: results)")
 
 def make_parser() -> argparse.ArgumentParser:
@@ -112,11 +112,15 @@ def make_parser() -> argparse.ArgumentParser:
     _add_bench(command("bench", help="time lbi-nb beside its peers on this machine"))
     return parser
 
-# %% ../nbs/90_command/02_cli.ipynb #cc4a0057
+# %% ../nbs/90_command/02_cli.ipynb #c7638520
 def main(argv: Sequence[str] | None = None) -> int:
     "Run `lbi`, and return its exit status."
     parser = make_parser()
     arguments = vars(parser.parse_args(argv))
+    if arguments["command"] == "fit" and "source" not in arguments:  # in `--target mine web`, web is a source
+        if not (option := next((name for name in ("target", "test") if len(arguments.get(name, ())) > 1), None)):
+            parser.error("fit needs at least one SOURCE")
+        arguments[option], arguments["source"] = arguments[option][:1], arguments[option][1:]
     if name := arguments.pop("name", None):
         if "protocol" in arguments and name not in TABLES[:-1]:
             parser.error(f"{name} has no --protocol")

@@ -32,9 +32,9 @@ from .parts import Data, Parts, Task, check_labels, class_notes, read_parts, set
 from .runs import COPY_OF_TEST, LOWERED, TABLES, YOUR_CHOICE, Run, with_cells
 from .verdict import verdict
 
-# %% ../../nbs/70_fit/08_fitting.ipynb #3dc9115d
+# %% ../../nbs/70_fit/08_fitting.ipynb #ceccb68e
 log = logging.getLogger("lbi_nb")
-SURE_FROM = 0.7  # the probability from which a network trains on the head's label
+SURE_FROM = 0.9  # the probability from which a network trains on the head's label
 
 class Tuned(NamedTuple):
     "A network, the frozen fit that it started from, and what it made of the source."
@@ -140,7 +140,7 @@ def _questions(job: Job, fitted: Fitted, classes: np.ndarray, most: int = 200) -
     table = pd.DataFrame({"item": pool.table.item.to_numpy()[rows], "label": "", "likely": _as_text(likely, classes)}, rows)
     return with_cells(table, pool)
 
-# %% ../../nbs/70_fit/08_fitting.ipynb #78182302
+# %% ../../nbs/70_fit/08_fitting.ipynb #c8d3ea99
 def fit_run(
     source: Data,  # labelled data from elsewhere: a folder, table, `.npz` file, DataFrame or `Domain`, or a list
     target: Data | None = None,  # your own labelled data, in the same forms; rows with a blank label are unlabelled
@@ -186,7 +186,8 @@ def fit_run(
     log.info("Items: %s.", ", ".join(f"{len(part):,} {name}" for name, part in parts.named().items() if part))
 
     vectoriser = fit_vectoriser([part for part in (parts.source, parts.target, parts.unlabelled) if part], arch, size)
-    log.info("Features: %s. Mode: %s.", vectoriser.description.rstrip("."), "frozen" if frozen else "full")
+    features = vectoriser.description if frozen else f"{settings['arch']}, trained whole"
+    log.info("Mode: %s. Features: %s.", "frozen" if frozen else "full", features)
     whole, names = make_job(parts, vectoriser, known, ids, pinned, executor), np.array(known, dtype=object)
     job = with_fair_test(whole)
     tune = None if frozen else partial(_tune, names, settings)
@@ -214,7 +215,7 @@ def fit_run(
         "task": task or "classification",
         "kind": model.kind,
         "path": "frozen" if frozen else "three-level",
-        "features": vectoriser.description if frozen else f"{settings['arch']}, trained whole",
+        "features": features,
         "run": "",
         "command": "",
         "data": {name: part.table.source.unique()[:20].tolist() for name, part in parts.named().items()},

@@ -83,7 +83,7 @@ def read_parts(
         parts.notes.append("The target has no labels to train on. If they are in a column, name it with --label.")
     return parts
 
-# %% ../../nbs/70_fit/06_parts.ipynb #4a6f5c02
+# %% ../../nbs/70_fit/06_parts.ipynb #618c1bc8
 def settle_classes(parts: Parts, wanted: Sequence[str], frozen: bool) -> tuple[list[str], list[int]]:
     "Spell the labels of all `parts` alike, and give the classes with the positions of those that must be predicted."
     own = parts.target.classes
@@ -109,6 +109,8 @@ def check_labels(parts: Parts, task: Task | None) -> None:
     "Refuse labels that do not suit `task`, and note any column that gives them away."
     if task is None:
         check_classes(parts.source)
+        if parts.source.kind in ("table", "text") and len(names := parts.source.classes) > 2 and "".join(names).isdigit():
+            parts.notes.append("The labels are numbers, and were taken as classes; --task regression predicts a number.")
     for domain in (parts.source, parts.target, parts.test) if task == "regression" else ():
         label_values(domain)
     found = [giveaway_columns(domain, task == "regression") for domain in (parts.source, parts.target)]

@@ -6,7 +6,7 @@
 __all__ = ['YOUR_CHOICE', 'COPY_OF_TEST', 'LOWERED', 'log', 'TABLES', 'UNFINISHED', 'Run', 'check_free', 'with_cells',
            'cleaned_table', 'corrections_table', 'load_run']
 
-# %% ../../nbs/70_fit/05_runs.ipynb #a142d897
+# %% ../../nbs/70_fit/05_runs.ipynb #cbdec4be
 import logging
 import os
 import shutil
@@ -20,8 +20,7 @@ import pandas as pd
 from safetensors.numpy import load_file
 
 from ..data.domains import Domain
-from ..data.storage import InputError, read_versioned, unquote_text, write_json, write_table, write_tensors, write_text
-from ..data.values import typed
+from ..data.storage import InputError, read_json, read_versioned, unquote_text, write_json, write_table, write_tensors, write_text
 from .metrics import source_table
 from .models import RUN_FORMAT, Predictor, load_predictor, reading_run
 from .verdict import HEADLINES, verdict
@@ -31,7 +30,7 @@ YOUR_CHOICE = "your choice"
 COPY_OF_TEST = "near-duplicate of held-out data"
 LOWERED = "lowered in training"
 
-# %% ../../nbs/70_fit/05_runs.ipynb #c1f4b41b
+# %% ../../nbs/70_fit/05_runs.ipynb #ffdd2155
 log = logging.getLogger("lbi_nb")
 TABLES = {  # the columns of each; rows of text and of tables are followed by their cells in the last two
     "predictions": ["item", "label", "probability"],
@@ -71,13 +70,14 @@ class Run(Predictor):
         check_free(folder := Path(folder).expanduser())
         write_text(folder / UNFINISHED / "saving", "")  # if we are cut off, the next attempt may write over these
         tables = {name: getattr(self, name) for name in ("weights", *TABLES)} | {"corrections": corrections_table(self)}
-        tables["cells"] = self.source.cells if self.kind == "table" else pd.DataFrame()
         for name, table in tables.items():
             if len(table):
                 write_table(folder / f"{name}.csv", table)
             else:
                 (folder / f"{name}.csv").unlink(missing_ok=True)
         write_table(folder / "cleaned.csv", cleaned_table(self))
+        if self.kind == "table":
+            _write_cells(folder, pd.DataFrame(self.source.cells))
         write_tensors(folder / "history.safetensors", {"weights": self.history})
         for name, text in pages.items():
             write_text(folder / name, text)
@@ -88,8 +88,9 @@ class Run(Predictor):
 def check_free(folder: str | Path) -> None:
     "Refuse a folder in which a run would overwrite something, or cannot be written."
     path = Path(folder).expanduser().absolute()
-    files = [f"{name}.csv" for name in ("weights", "cleaned", "corrections", "cells", *TABLES)]
-    files += ["model.safetensors", "model.json", "history.safetensors", "metrics.json", "report.html"]
+    files = [f"{name}.csv" for name in ("weights", "cleaned", "corrections", *TABLES)]
+    files += ["model.safetensors", "model.json", "cells.safetensors", "cells.json", "history.safetensors"]
+    files += ["metrics.json", "report.html"]
     if (taken := [name for name in files if (path / name).exists()]) and not (path / UNFINISHED / "saving").exists():
         raise InputError(f"{folder} already holds {taken[0]}: choose another folder, or remove the earlier run.")
     nearest = next(above for above in (path, *path.parents) if above.exists())
@@ -119,7 +120,21 @@ def corrections_table(run: Run) -> pd.DataFrame:
     rows = run.weights[~run.weights.keep & (run.weights.suggested != "")]
     return _label_table(rows.assign(label=rows.suggested), run).drop(columns="weight", errors="ignore")
 
-# %% ../../nbs/70_fit/05_runs.ipynb #e39bdd36
+# %% ../../nbs/70_fit/05_runs.ipynb #184f998b
+def _write_cells(folder: Path, cells: pd.DataFrame) -> None:
+    coded = {name: pd.factorize(cells[name]) for name in cells.select_dtypes(exclude="number")}
+    write_json(folder / "cells.json", {"columns": [[name, coded[name][1].tolist() if name in coded else None] for name in cells]}, RUN_FORMAT)
+    arrays = [coded[name][0] if name in coded else cells[name].to_numpy() for name in cells]
+    write_tensors(folder / "cells.safetensors", {str(at): array for at, array in enumerate(arrays)})
+
+def _read_cells(folder: Path) -> pd.DataFrame:
+    arrays, columns = load_file(folder / "cells.safetensors"), {}
+    for at, (name, values) in enumerate(read_json(folder / "cells.json", RUN_FORMAT)["columns"]):
+        array = arrays[str(at)]
+        columns[name] = array if values is None else pd.Series(np.array([*values, np.nan], object)[array], dtype=object)
+    return pd.DataFrame(columns)
+
+# %% ../../nbs/70_fit/05_runs.ipynb #5f9187bc
 def _read(path: Path, columns: list[str], numbers: tuple[str, ...] = ()) -> pd.DataFrame:
     "A table that `Run.save` wrote, or an empty one of `columns`; only the columns `numbers` are not text."
     if columns and not path.exists():
@@ -149,7 +164,7 @@ def load_run(folder: str | Path) -> Run:
         version, metrics = read_versioned(path / "metrics.json", RUN_FORMAT)
         if version == 1:
             weights, metrics = weights.assign(suggested="", reason=""), _format1_metrics(metrics, weights, model)
-        cells = typed(_read(path / "cells.csv", []), path) if model.kind == "table" else None
+        cells = _read_cells(path) if model.kind == "table" else None
         source = Domain(weights[["item", "source", "label"]], cells=weights[["text"]] if "text" in weights else cells)
         values = () if model.classes else ("label", "predicted")
         numbers = {"predictions": ("probability", *values), "held_out": values, "duplicates": ("group",)}
