@@ -18,7 +18,7 @@ def pages():
 
 
 def test_every_notebook_has_a_page_in_the_sidebar(pages):
-    listed = {SITE / link["href"] for link in pages[SITE / "index.html"].select("#quarto-sidebar a[href]")}
+    listed = {SITE / link["href"] for link in pages[SITE / "index.html"].select("#quarto-sidebar a.sidebar-link[href]")}
     assert listed == set(pages)
     assert len(pages) == len([NOTEBOOKS / "index.ipynb", *NOTEBOOKS.glob("[0-9]*/*.ipynb")])
 
