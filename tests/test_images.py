@@ -199,6 +199,9 @@ def test_the_default_pair_reads_class_names_and_agrees_with_open_clip(tmp_path):
     model, transform = open_clip.create_model_from_pretrained(*clip.split("/"))
     reference = model.encode_image(torch.stack([transform(photo) for photo in photos])).detach()
     assert torch.cosine_similarity(torch.from_numpy(blocks[clip]), reference).min() > 0.999
+    prompts = open_clip.tokenize([prompt.format("orange flower") for prompt in backbones.PROMPTS])
+    reference = model.encode_text(prompts, normalize=True).mean(0).detach()
+    assert torch.cosine_similarity(torch.from_numpy(names[clip][1]), reference, dim=0) > 0.999
 
 
 def test_cores_side_by_side_give_the_same_features(tmp_path, monkeypatch):

@@ -6,9 +6,11 @@
 __all__ = ['DEFAULT_ARCH', 'DEFAULT_SIZE', 'IMAGE_TEXT_ARCH', 'PROMPTS', 'default_device', 'fast_precision', 'Backbone',
            'ImageTextBackbone', 'FrozenBackbone', 'load_backbone']
 
-# %% ../../nbs/20_features/02_backbones.ipynb #0927c4fc
+# %% ../../nbs/20_features/02_backbones.ipynb #43f62b23
+import copy
 import hashlib
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import lru_cache
 from typing import Any
 
@@ -75,7 +77,7 @@ class Backbone(nn.Module):
             return torch.cat([pooled, maps[:, self.model.num_prefix_tokens :].mean(1)], 1)  # a ViT's patches add to it
         return pooled
 
-# %% ../../nbs/20_features/02_backbones.ipynb #ac45e24c
+# %% ../../nbs/20_features/02_backbones.ipynb #7a375e98
 PROMPTS = ("a photo of a {}.", "a picture of a {}.", "art of the {}.", "a drawing of a {}.", "{}")
 
 class ImageTextBackbone(nn.Module):
@@ -107,10 +109,17 @@ class ImageTextBackbone(nn.Module):
         from open_clip import get_tokenizer
 
         tokens = get_tokenizer(self.name.partition("/")[0])([prompt.format(n) for n in names for prompt in PROMPTS])
-        vectors = torch.cat([self.model.encode_text(batch) for batch in tokens.to(self.mean.device).split(20)])
+        tokens, short = tokens.to(self.mean.device), {}
+        if getattr(self.model, "attn_mask", None) is not None:  # no word sees those after it, so padding can go
+            end = int(tokens.argmax(1).max()) + 1
+            tokens, mask, positions = tokens[:, :end], self.model.attn_mask, self.model.positional_embedding
+            short = {"attn_mask": mask[:end, :end], "positional_embedding": positions[:end]}
+        encoder = copy.copy(self.model)
+        vars(encoder).update(short)
+        vectors = torch.cat([encoder.encode_text(batch) for batch in tokens.split(40)])
         return normalize(vectors.float()).view(len(names), len(PROMPTS), -1).mean(1)
 
-# %% ../../nbs/20_features/02_backbones.ipynb #7410466e
+# %% ../../nbs/20_features/02_backbones.ipynb #7ae260a9
 class FrozenBackbone(nn.Module):
     "The pretrained `arch` in `precision`, which takes images of `size` and looks at them at `pixels`."
     shrink: Tensor | None
@@ -130,18 +139,20 @@ class FrozenBackbone(nn.Module):
         self.register_buffer("shrink", None if pixels == size else shrink)
         self.eval().requires_grad_(False)
 
-    def forward(self, images: Tensor) -> Tensor:
-        return self.network(images if self.shrink is None else self.shrink @ images.float() @ self.shrink.T)
+    def _autocast(self) -> AbstractContextManager:
+        return torch.autocast(self.network.mean.device.type, self.precision) if self.precision else nullcontext()
 
-    def _autocast(self) -> torch.autocast:
-        return torch.autocast("cuda" if self.network.mean.is_cuda else "cpu", self.precision, bool(self.precision))
+    def forward(self, images: Tensor) -> Tensor:
+        if self.shrink is not None:  # in float32, since rounding would draw stripes on a flat background
+            images = self.shrink @ images.float() @ self.shrink.T
+        with self._autocast():
+            return self.network(images).float()
 
     def features(self, images: Tensor) -> Tensor:
-        "Float32 features on the CPU, for any number of `images`."
+        "Features on the CPU, for any number of `images`."
         device = self.network.mean.device
         batches = images.split(self.cpu_batch if device.type == "cpu" else 128)
-        with self._autocast():
-            return torch.cat([self(batch.to(device)).float().cpu() for batch in batches])
+        return torch.cat([self(batch.to(device)).cpu() for batch in batches])
 
     def name_features(self, names: Sequence[str]) -> Tensor:
         "The same for class `names`, if this is an image-text model."

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['Chunk', 'Vectors', 'DEFAULT_PIXELS', 'Recipe', 'ImageVectoriser', 'fit_image_vectoriser', 'embed']
 
-# %% ../../nbs/20_features/03_images.ipynb #9ee110bc
+# %% ../../nbs/20_features/03_images.ipynb #56fae195
 import os
 import re
 from collections.abc import Generator, Iterator, Mapping, Sequence
@@ -32,7 +32,6 @@ from lbi_nb.features.backbones import (
     Backbone,
     FrozenBackbone,
     default_device,
-    fast_precision,  # noqa: F401
     load_backbone,
 )
 from .cache import cached_vectors, read_vectors, write_vectors

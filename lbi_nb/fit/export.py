@@ -60,7 +60,7 @@ def _as_module(predictor: Predictor) -> tuple[nn.Module, list[int], Levels | Non
         "model = lbi_nb.fit.models.load_predictor(DIR) once, and model.predict(items, proba=True) for each request."
     )
 
-# %% ../../nbs/70_fit/09_export.ipynb #beee6210
+# %% ../../nbs/70_fit/09_export.ipynb #1da0a36a
 def export_onnx(predictor: Predictor, path: str | Path) -> None:
     "Write `predictor`, a run on images or embeddings, as one ONNX file at `path`."
     if Path(path).suffix.lower() != ".onnx":  # so that a slip cannot write over a run's own file
@@ -69,7 +69,8 @@ def export_onnx(predictor: Predictor, path: str | Path) -> None:
     if not find_spec("onnxscript"):
         raise InputError("Exporting needs the extra onnx: pip install 'lbi-nb[onnx]'.")
     images, classes = predictor.kind == "images", list(predictor.classes)
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    for name in ("torch.onnx", "onnxscript"):
+        logging.getLogger(name).setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"):  # the exporter's, about its own internals
         program = torch.onnx.export(
             nn.Sequential(module, nn.Softmax(1) if classes else nn.Identity()).eval(),
