@@ -120,7 +120,8 @@ class Calls(TorchFunctionMode):
         here = device.holds(tensor) if named is None else device.is_named(named)
         here = device.holds(args[0]) if args and isinstance(args[0], Tensor) else here
         tensor = tensor if here else device.move(tensor, False)
-        return device.move(tensor.to(dtype or tensor.dtype, copy=copy, memory_format=layout or torch.preserve_format), here)
+        tensor = tensor.to(dtype or tensor.dtype, copy=copy, memory_format=layout or torch.preserve_format)
+        return device.move(tensor, here)
 
 
 @contextmanager

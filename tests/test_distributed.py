@@ -45,7 +45,9 @@ def worker(rank, folder):
     dist.init_process_group("gloo", init_method=(folder / "meeting").as_uri(), rank=rank, world_size=2)
     torch.save([train(preset, rank, 2) for preset in (LearnByIgnoring.paper, LearnByIgnoring)], folder / f"{rank}.pt")
     if find_spec("accelerate"):
-        os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2", LOCAL_WORLD_SIZE="2", MASTER_ADDR="localhost")
+        os.environ.update(
+            RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2", LOCAL_WORLD_SIZE="2", MASTER_ADDR="localhost"
+        )
         torch.save([train_in_context(method, rank) for method in (LearnByIgnoring, DAN)], folder / f"context{rank}.pt")
     dist.destroy_process_group()
 

@@ -17,7 +17,19 @@ from lbi_nb.all import embed, load_domain, load_run
 from lbi_nb.cli import main
 from lbi_nb.ignoring.finetune import Resumable
 
-FIT = ["fit", "source.npz", "--target", "target.npz", "--test", "test.npz", "--arch", "small_cnn", "--epochs", "3", "--out"]
+FIT = [
+    "fit",
+    "source.npz",
+    "--target",
+    "target.npz",
+    "--test",
+    "test.npz",
+    "--arch",
+    "small_cnn",
+    "--epochs",
+    "3",
+    "--out",
+]
 KILLED_INSIDE_THE_SECOND_CHECKPOINT = """
 import os, sys
 from lbi_nb.cli import main
@@ -36,7 +48,11 @@ main(sys.argv[1:])
 
 def contents(folder):
     """The files of a run, less those that hold the folder's own name."""
-    return {file.name: file.read_bytes() for file in Path(folder).iterdir() if file.name not in ("report.html", "metrics.json")}
+    return {
+        file.name: file.read_bytes()
+        for file in Path(folder).iterdir()
+        if file.name not in ("report.html", "metrics.json")
+    }
 
 
 @pytest.fixture

@@ -100,7 +100,9 @@ def inverted(file):
 
 
 @pytest.mark.parametrize("from_table", [False, True])
-@pytest.mark.parametrize("block, channels", [(ImageBlock(PILImageBW), 1), (TransformBlock(inverted, None, ImageBlock().batch_tfms), 3)])
+@pytest.mark.parametrize(
+    "block, channels", [(ImageBlock(PILImageBW), 1), (TransformBlock(inverted, None, ImageBlock().batch_tfms), 3)]
+)
 def test_a_folder_is_opened_as_the_learner_opens_its_own_files(block, channels, from_table, tmp_path):
     files = get_image_files(colour_folders(tmp_path / "target", n=3))
     shutil.copytree(tmp_path / "target", tmp_path / "source")
@@ -109,7 +111,9 @@ def test_a_folder_is_opened_as_the_learner_opens_its_own_files(block, channels, 
     dls = DataBlock((block, CategoryBlock), **getters).dataloaders(table if from_table else files, bs=4, num_workers=0)
     quiet(Learner(dls, colour_model(channels), cbs=(cb := LearnByIgnoring(tmp_path / "source")))).fit(1)
     ours = next(cb.batches(cb.feeds["source"], np.arange(1), 1)).xb[0]
-    assert torch.equal(ours, dls.test_dl([(str if from_table else Path)(cb.weights.item[0])]).one_batch()[0].as_subclass(torch.Tensor))
+    assert torch.equal(
+        ours, dls.test_dl([(str if from_table else Path)(cb.weights.item[0])]).one_batch()[0].as_subclass(torch.Tensor)
+    )
 
 
 @pytest.mark.parametrize("method", [LearnByIgnoring, DANN])
@@ -122,7 +126,10 @@ def test_a_text_classifier_on_texts_of_many_lengths(method):
         assert ((inputs[0] != 1).sum(1).diff() <= 0).all()  # or fastai's encoder cuts the long ones short
 
     set_seed(0)
-    rng, blocks = np.random.default_rng(0), (TextBlock(Tokenizer(BaseTokenizer()), min_freq=1, seq_len=8), CategoryBlock)
+    rng, blocks = (
+        np.random.default_rng(0),
+        (TextBlock(Tokenizer(BaseTokenizer()), min_freq=1, seq_len=8), CategoryBlock),
+    )
     block = DataBlock(blocks, get_x=ColReader(0), get_y=ColReader(1), splitter=RandomSplitter(seed=0))
     dls, source = block.dataloaders(reviews(15), bs=12, num_workers=0), reviews(24)
     config = awd_lstm_clas_config | {"emb_sz": 16, "n_hid": 16, "n_layers": 1}
@@ -168,7 +175,10 @@ def test_callbacks_that_rewrite_batches_and_outputs_apply_to_the_source(method):
 @pytest.mark.parametrize("classes", ["abc", "b", "bz"])
 @pytest.mark.parametrize("loss", [nn.CrossEntropyLoss, CrossEntropyLossFlat, FocalLossFlat])
 def test_class_weights_with_a_source_of_other_classes(loss, classes):
-    source, target = array_domain(SOURCE[0], list(classes) * (96 // len(classes))), array_domain(blobs(32, 1)[0], [*"ab"] * 16)
+    source, target = (
+        array_domain(SOURCE[0], list(classes) * (96 // len(classes))),
+        array_domain(blobs(32, 1)[0], [*"ab"] * 16),
+    )
     cb = LearnByIgnoring.paper(source)
     learn = quiet(Learner(domain_dls(target, target), mlp(), loss(weight=torch.tensor([1.0, 3.0])), cbs=cb))
     learn.fit(1)
@@ -180,7 +190,11 @@ def test_class_weights_with_a_source_of_other_classes(loss, classes):
     [
         *((LearnByIgnoring, {name: value}) for name in ("evidence", "balance") for value in ("off", None, 0.5)),
         *((LearnByIgnoring, {"settle": value}) for value in (5, -0.1, "never", True)),
-        *((LearnByIgnoring, {name: value}) for name in ("lam", "gamma", "step_size") for value in (-1, np.nan, None, "1")),
+        *(
+            (LearnByIgnoring, {name: value})
+            for name in ("lam", "gamma", "step_size")
+            for value in (-1, np.nan, None, "1")
+        ),
         *((method, {"steps": value}) for method in (LearnByIgnoring, MME) for value in (0, 2.5, "all")),
         (LearnByIgnoring, {"a": False}),
         (LearnByIgnoring, {"b": "learnt"}),
@@ -201,7 +215,9 @@ def test_help_explains_every_argument(function):
 
 
 @pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda cb: pickle.loads(pickle.dumps(cb))])
-@pytest.mark.parametrize("make", [lambda source: LearnByIgnoring(source, lam=0.5), lambda source: DANN(source, width=8)])
+@pytest.mark.parametrize(
+    "make", [lambda source: LearnByIgnoring(source, lam=0.5), lambda source: DANN(source, width=8)]
+)
 def test_a_copy_trains_as_the_original_would(make, duplicate):
     def trained(cb):
         learn = learner(cb)

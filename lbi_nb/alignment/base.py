@@ -45,7 +45,7 @@ def with_gradient(x: Tensor, gradient: Tensor) -> Tensor:
     "A term of a loss whose gradient at `x` is `gradient`."
     return (x.float() * gradient.detach()).sum()
 
-# %% ../../nbs/60_alignment/01_base.ipynb #e0a4bf0d
+# %% ../../nbs/60_alignment/01_base.ipynb #820e3766
 ARGUMENTS = """
 
     Args:
@@ -58,7 +58,7 @@ ARGUMENTS = """
 
 @dataclass(eq=False, repr=False)
 class AlignmentCallback(SourceCallback):
-    __doc__ = "Base of the callbacks that align a source with the target; a method defines `alignment_loss`." + ARGUMENTS
+    __doc__ = "Base of the callbacks that align source and target; a method defines `alignment_loss`." + ARGUMENTS
     labels: Labels = "both"
     weight: float = 1.0
 
@@ -79,7 +79,7 @@ class AlignmentCallback(SourceCallback):
         self.train_on(rows)
 
     def _unhook(self) -> None:
-        if hook := vars(self).pop("feature_hook", None):
+        if hook := self.__dict__.pop("feature_hook", None):
             hook.remove()
 
     def before_batch(self) -> None:
@@ -93,7 +93,7 @@ class AlignmentCallback(SourceCallback):
         return (self.target_features.reshape(inputs[0].shape), *inputs[1:])  # the output then descends from them
 
     def after_loss(self) -> None:
-        batch, target = next(self.source_batches), Encoded(vars(self).pop("target_features"), self.pred)
+        batch, target = next(self.source_batches), Encoded(self.__dict__.pop("target_features"), self.pred)
         features, output = encode_aside(self.network, self.task_head, batch.xb)
         source = Encoded(features, self.rewrites.output(batch, output))
         loss = 0.0 if self.labels == "source" else self.loss_grad.as_subclass(Tensor)

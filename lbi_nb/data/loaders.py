@@ -91,7 +91,7 @@ class Examples:
             raise InputError(f"The Learner takes {self.domain.kind}, not {domain.kind}.")
         return replace(self, domain=domain)
 
-# %% ../../nbs/10_data/11_loaders.ipynb #014a210e
+# %% ../../nbs/10_data/11_loaders.ipynb #9049e041
 class DomainLoader(TfmdDL):
     "A loader over `Examples`."
 
@@ -113,7 +113,7 @@ class DomainLoaders(DataLoaders):
     def test_dl(self, items: Domain | Sequence | ArrayLike, with_labels: bool = False, **_: object) -> DomainLoader:
         "A loader for images, rows of features or a `Domain`."
         like = self.valid.dataset
-        kind: Kind | None = "images" if like.domain.kind == "images" else None  # beside features, an array is no picture
+        kind: Kind | None = "images" if like.domain.kind == "images" else None  # else an array is features
         domain = items if isinstance(items, Domain) else load_items(items, kind=kind)
         return self.valid.new(replace(like.of(domain), labelled=with_labels))
 

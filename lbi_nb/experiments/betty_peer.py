@@ -21,17 +21,19 @@ from torch.nn.functional import cross_entropy, mse_loss
 from ..training.batches import Batch
 from ..training.source import find_head
 
-# %% ../../nbs/80_experiments/12_betty.ipynb #9dd243a3
+# %% ../../nbs/80_experiments/12_betty.ipynb #0a5e38a2
 def has_betty() -> bool:
     "Whether Betty is installed."
     return importlib.util.find_spec("betty") is not None
 
-def _problem(name: str, module: nn.Module, loss: Callable, batch: Callable, opt: Any, steps: int | None = None) -> Any:
+def _problem(
+    name: str, module: nn.Module, loss: Callable, batch: Callable, opt: torch.optim.Optimizer, steps: int | None = None
+) -> Any:
     "One level; given `steps`, its rates follow one cycle."
     from betty.configs import Config
     from betty.problems import ImplicitProblem
 
-    methods: dict[str, Any] = {"training_step": lambda _, batches: loss(*batches), "get_batch": lambda _: batch()}
+    methods: dict[str, Callable] = {"training_step": lambda _, batches: loss(*batches), "get_batch": lambda _: batch()}
     methods |= dict.fromkeys(["patch_optimizer", "patch_scheduler"], lambda _: None)  # they would merge the groups
     shape = combined_cos(0.25, 1 / 25, 1, 1e-5)  # that of `fit_one_cycle`
     cycle = steps and torch.optim.lr_scheduler.LambdaLR(opt, lambda step: float(shape(step / steps)))
@@ -46,11 +48,11 @@ class Feeds:
     guide: Iterator[Batch]
     n_source: int
 
-# %% ../../nbs/80_experiments/12_betty.ipynb #c38913d6
+# %% ../../nbs/80_experiments/12_betty.ipynb #4fcceec3
 def betty_step(
     model: nn.Module,
     feeds: Feeds,
-    groups: Callable[[nn.Module], Any],  # a model's parameter groups for Adam
+    groups: Callable[[nn.Module], list[dict]],  # a model's parameter groups for Adam
     lam: float,
     tuned: bool = True,
     precision: torch.dtype | None = None,

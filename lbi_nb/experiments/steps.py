@@ -5,12 +5,11 @@
 # %% auto #0
 __all__ = ['LAM', 'LR', 'Contender', 'Workload', 'through_callback', 'floor', 'betty', 'contenders', 'time_steps']
 
-# %% ../../nbs/80_experiments/13_steps.ipynb #0f157648
+# %% ../../nbs/80_experiments/13_steps.ipynb #5e2c1504
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import repeat
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -30,7 +29,7 @@ from ..ignoring.callback import PAPER, LearnByIgnoring
 from ..ignoring.learner import FusedAdam, mixed_precision
 from ..training.batches import Batch
 
-# %% ../../nbs/80_experiments/13_steps.ipynb #4841dabe
+# %% ../../nbs/80_experiments/13_steps.ipynb #e6fe2280
 LAM, LR = PAPER["lam"], 1e-4
 Contender = Callable[[int], list[float]]
 
@@ -49,11 +48,11 @@ class Workload:
     def make(self, channels_last: bool = True) -> tuple[nn.Module, torch.Tensor, torch.Tensor]:
         torch.manual_seed(0)
         layout = torch.channels_last if channels_last else torch.contiguous_format
-        options: Any = {"device": default_device(), "memory_format": layout}
+        options: dict = {"device": default_device(), "memory_format": layout}
         model, x = timm.create_model(self.arch, num_classes=31), torch.randn(self.bs, 3, self.size, self.size)
         return model.to(**options), x.to(**options), torch.randint(31, (self.bs,), device=default_device())
 
-def _timed(step: Callable[[], Any]) -> Contender:
+def _timed(step: Callable[[], object]) -> Contender:
     def run(steps: int) -> list[float]:
         ticks = [now()]
         for _ in range(steps):
@@ -63,8 +62,8 @@ def _timed(step: Callable[[], Any]) -> Contender:
 
     return run
 
-# %% ../../nbs/80_experiments/13_steps.ipynb #2c50a0d4
-def through_callback(work: Workload, **paper: Any) -> Contender:
+# %% ../../nbs/80_experiments/13_steps.ipynb #1468c82a
+def through_callback(work: Workload, **paper: float | str) -> Contender:
     "Steps of a Learner: with the paper preset if its options are given, else plain."
     model, x, y = work.make()
 
@@ -76,7 +75,7 @@ def through_callback(work: Workload, **paper: Any) -> Contender:
         ticks: list[float] = []
         clock = Callback(before_batch=lambda _: ticks.append(now()), after_train=lambda _: ticks.append(now()))
         cbs = [clock, *(mixed_precision(x.device) if work.mixed else [])]
-        cbs += [LearnByIgnoring.paper(loader(1), loader(1), LAM, **paper)] if paper else []
+        cbs += [LearnByIgnoring.paper(loader(1), loader(1), **paper)] if paper else []
         dls = DataLoaders(loader(steps), loader(0), device=x.device)
         learn = Learner(dls, model, cross_entropy, FusedAdam, cbs=cbs)
         with learn.no_bar(), learn.no_logging():

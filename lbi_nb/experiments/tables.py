@@ -53,9 +53,9 @@ SAME_LABEL_CLAIMS = [
     *_claims("Our defaults do better", *(("Our defaults", rival) for rival in ["Full LBI", *_FAIR_RIVALS])),
 ]
 
-# %% ../../nbs/80_experiments/07_tables.ipynb #7a03a25b
+# %% ../../nbs/80_experiments/07_tables.ipynb #3a0334d0
 def judge_claims(results: pd.DataFrame, claims: Iterable[Claim], value: str = "accuracy") -> pd.DataFrame:
-    "For each claim: the mean `gain` of its better method, the interval, the adjusted `p`, and a `verdict`."
+    "For each claim: the mean `gain` of its better method, the interval, the adjusted `p`, and a `finding`."
     by_target = results.groupby(["method", results.task.str.split("→").str[1], "seed"])[value]
     scores = by_target.agg(lambda scores: scores.mean(skipna=False)).reset_index()
     claims = list(claims)
@@ -65,4 +65,4 @@ def judge_claims(results: pd.DataFrame, claims: Iterable[Claim], value: str = "a
     ).rename(columns={"mean": "gain", "n": "pairs"})
     table["p"] = holm(table.p)
     cases = {"not run": table.p.isna(), "not shown": table.p >= 0.05, "holds": table.gain > 0}
-    return table.assign(verdict=np.select(list(cases.values()), list(cases), "reversed"))
+    return table.assign(finding=np.select(list(cases.values()), list(cases), "reversed"))

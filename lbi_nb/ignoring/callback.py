@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PAPER', 'LearnByIgnoring']
 
-# %% ../../nbs/55_ignoring/08_callback.ipynb #f3a96691
+# %% ../../nbs/55_ignoring/08_callback.ipynb #6c0003b1
 import warnings
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, field
@@ -20,7 +20,7 @@ from fastai.callback.core import CancelStepException
 from fastai.learner import load_model, save_model
 from fastai.torch_core import rank_distrib, to_cpu, to_device
 from numpy.typing import ArrayLike
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from ..data.storage import InputError, atomic_path
@@ -37,7 +37,7 @@ from ..training.source import SourceCallback, check_choice, check_number, exampl
 # %% ../../nbs/55_ignoring/08_callback.ipynb #71437ccb
 PAPER: dict = {"lam": 5e-4, "gamma": 1.0, "evidence": False, "balance": False, "settle": None}
 
-# %% ../../nbs/55_ignoring/08_callback.ipynb #ddfffed9
+# %% ../../nbs/55_ignoring/08_callback.ipynb #43656d21
 @dataclass(eq=False, repr=False)
 class LearnByIgnoring(SourceCallback):
     """Train on a source beside the learner's own data, and learn a weight for each source item.
@@ -70,6 +70,7 @@ class LearnByIgnoring(SourceCallback):
     step_size: float = 0.05
 
     levels: Levels | None = field(default=None, init=False)  # all that is learned, from the first training step on
+    levels_for: nn.Module | None = field(default=None, init=False)  # the model that it was learned with
     order = 10.5  # after MixedPrecision, before GradientClip
 
     def __post_init__(self) -> None:
@@ -85,9 +86,16 @@ class LearnByIgnoring(SourceCallback):
         check_number("step_size", self.step_size)
 
     @classmethod
-    def paper(cls, source_dl: Data, guide_dl: Data | None = None, lam: float = PAPER["lam"], gamma: float = PAPER["gamma"], **settings: object) -> Self:
-        "Eq. 4 and 5 of the paper, with only a scale-free step for A and B added; other `settings` are the class's."
-        return cls(source_dl, guide_dl, **PAPER | {"lam": lam, "gamma": gamma} | settings)
+    def paper(
+        cls,
+        source_dl: Data,
+        guide_dl: Data | None = None,
+        lam: float = PAPER["lam"],
+        gamma: float = PAPER["gamma"],
+        **settings: object,
+    ) -> Self:
+        "Eq. 4 and 5 of the paper, with only a scale-free step for A and B added; `settings` are those of the class."
+        return cls(source_dl, guide_dl, **PAPER | {"lam": lam, "gamma": gamma} | settings)  # type: ignore[arg-type]
 
     # What has been learned
 
@@ -143,8 +151,8 @@ class LearnByIgnoring(SourceCallback):
         "Feed the source and the guide, and make the twin, A and B unless this model has them already."
         super().set_up()
         source, target = self.feeds["source"], self.feeds["target"]
-        valid = getattr(self.dls.loaders[-1], "dataset", target.dl.dataset)
-        if valid is not target.dl.dataset and any(getattr(dl, "dataset", 0) is valid for dl in (self.source_dl, self.guide_dl)):
+        valid, *given = (getattr(dl, "dataset", None) for dl in (self.dls.loaders[-1], self.source_dl, self.guide_dl))
+        if valid is not None and valid is not target.dl.dataset and any(dataset is valid for dataset in given):
             raise InputError("Learning from dls.valid would spoil its metrics: leave guide_dl out, or pass other data.")
         if self.guide_dl is not None and "guide" not in self.feeds:
             self.feeds["guide"] = make_feed(self.guide_dl, target)
@@ -174,6 +182,9 @@ class LearnByIgnoring(SourceCallback):
     def _in_order(self, feed: Feed, rows: np.ndarray) -> Iterator[Batch]:
         return self.for_model(feed, in_order(feed.dl, rows, self.model_device))
 
+    def _features(self, feed: Feed, rows: np.ndarray) -> np.ndarray:
+        return read_features(self.network, self.task_head, feed, self._in_order(feed, rows))
+
     # An epoch
 
     def _consult_evidence(self, levels: Levels) -> None:
@@ -183,8 +194,7 @@ class LearnByIgnoring(SourceCallback):
         choosing = self.gamma == "auto" and levels.b is not None and (scoring or not levels.history)
         if (scoring or choosing) and (self.n_classes or is_regression(targets[0].targets)):
             pinned = pinned_weights(self.pinned, len(source.targets)) if scoring else levels.weights().numpy()
-            read = lambda feed, rows: read_features(self.network, self.task_head, feed, self._in_order(feed, rows))  # noqa: E731
-            table, gamma = judge(read, source, targets, self.n_classes, pinned)
+            table, gamma = judge(self._features, source, targets, self.n_classes, pinned)
             levels.gamma = gamma if choosing else levels.gamma
             if table is not None:
                 levels.start_from(table)
@@ -201,18 +211,17 @@ class LearnByIgnoring(SourceCallback):
         if levels.twin is not None:
             follow(levels.twin, self.network)
 
-        guide = self.feeds.get("guide", target)
-        spare = quarter(target.targets, len(levels.history) if self.settle else 0) if guide is target else np.arange(len(guide.targets))
-        self.plan = plan_epoch(levels, settled, spare)
-        self.train_on(self.plan.source_rows, held_out=self.plan.guide_rows if guide is target else None)
-        if len(self.plan.guide_rows):
-            self.guide_batches = self.batches(guide, self.plan.guide_rows, len(self.dl))
+        guide, turn = self.feeds.get("guide", target), len(levels.history) if self.settle else 0
+        spare = quarter(target.targets, turn) if guide is target else np.arange(len(guide.targets))
+        self.plan = plan = plan_epoch(levels, settled, spare)
+        self.train_on(plan.source_rows, held_out=plan.guide_rows if guide is target else None)
+        if len(plan.guide_rows):
+            self.guide_batches = self.batches(guide, plan.guide_rows, len(self.dl))
         if levels.learned and not settled and not levels.judged:
             self._warn_if_stuck(levels)
-
         self.offset = None
-        if self.balance and self.n_classes and levels.b is not None:
-            self.offset = class_offset(source.targets, levels.b.values.cpu(), target.targets, self.n_classes).to(levels.b.values)
+        if self.balance and self.n_classes and (b := levels.b):
+            self.offset = class_offset(source.targets, b.values.cpu(), target.targets, self.n_classes).to(b.values)
         self.estimators: dict = {}
         self.this_step: Step | None = None
         self.n_batches = 0
@@ -222,11 +231,12 @@ class LearnByIgnoring(SourceCallback):
         return {name for name, parameter in trainable(self.network).items() if parameter not in in_head}
 
     def _warn_if_stuck(self, levels: Levels) -> None:
+        a, b = self.a == "learned", self.b == "learned"
         causes = {
             "The weights cannot learn: no class has an example to spare as a guide.": not len(self.plan.guide_rows),
-            "A gets no gradient, because lam is 0.": self.a == "learned" and not self.lam,
-            "A gets no gradient, because nothing in the encoder is trainable.": self.a == "learned" and not self._encoder(),
-            "B gets no gradient, because gamma is 0.": self.b == "learned" and not levels.gamma,
+            "A gets no gradient, because lam is 0.": a and not self.lam,
+            "A gets no gradient, because nothing in the encoder is trainable.": a and not self._encoder(),
+            "B gets no gradient, because gamma is 0.": b and not levels.gamma,
         }
         for message in filter(causes.get, causes):
             warnings.warn(message, stacklevel=2)
@@ -255,7 +265,7 @@ class LearnByIgnoring(SourceCallback):
         levels, plan, hypers = self.learned, self.plan, list(self.opt.hypers)
         if not len(plan.source_rows):
             return
-        rates = {p: float(group["lr"]) for group, members in zip(hypers, self.opt.param_lists, strict=True) for p in members}
+        rates = {p: float(group["lr"]) for group, ps in zip(hypers, self.opt.param_lists, strict=True) for p in ps}
         lrs = {name: rates[parameter] for name, parameter in trainable(self.network).items() if parameter in rates}
         step = Step(levels, self.network, lrs, len(plan.guide_rows) > 0, self.precision, self.estimators)
         source = [next(self.source_batches) for _ in range(self.n_batches)]

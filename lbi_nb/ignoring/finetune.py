@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['fingerprint', 'Resumable', 'fit_resumably', 'FineTuned', 'fine_tune']
 
-# %% ../../nbs/55_ignoring/11_finetune.ipynb #9fd321ae
+# %% ../../nbs/55_ignoring/11_finetune.ipynb #3491304d
 import hashlib
 import time
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ from ..evidence.scoring import KEEP_FROM, Scores
 from ..features.backbones import DEFAULT_ARCH, DEFAULT_SIZE
 from .callback import LearnByIgnoring
 from .judging import choose_gamma
-from .learner import EPOCHS, SETTLE_FULL, fit_quietly, frozen_fit, make_learner, pins_of
+from .learner import EPOCHS, SETTLE_FULL, fit_quietly, flat, frozen_fit, make_learner, pins_of
 from .models import SMALL_CNN, Blueprint, make_blueprint, start_from
 from ..training.source import check_number
 
@@ -83,7 +83,7 @@ def fit_resumably(learn: Learner, epochs: int, seed: int, folder: Path | None) -
             raise InputError(f"The checkpoint in {folder} is damaged: delete that folder to start again.") from error
     fit_quietly(learn.add_cb(resumable), epochs, done)
 
-# %% ../../nbs/55_ignoring/11_finetune.ipynb #f7b89b97
+# %% ../../nbs/55_ignoring/11_finetune.ipynb #0c8c5248
 class FineTuned(NamedTuple):
     "The trained `model` and its `blueprint`, the table of `weights` and their `history`, and the `gamma` in use."
     model: nn.Module
@@ -134,7 +134,8 @@ def fine_tune(
     if source.kind != ("features" if arch == SMALL_CNN else "images"):
         raise InputError(f"{arch} cannot be fine-tuned on {source.kind}: train on them frozen.")
     blueprint = make_blueprint([source, own], classes, False, arch, size)
-    callback = LearnByIgnoring(source, **{"settle": SETTLE_FULL if blueprint.images else LearnByIgnoring.settle} | kwargs)  # type: ignore[arg-type]
+    settings: dict = {"settle": SETTLE_FULL} | kwargs if blueprint.images else kwargs
+    callback = LearnByIgnoring(source, **settings)
     pinned = pins_of(callback, len(source))
     if scores is None or (head is None and blueprint.images):
         fitted = frozen_fit(blueprint.embed(source), blueprint.embed(own), classes, pinned)
@@ -145,15 +146,14 @@ def fine_tune(
     if not len(own):
         own, callback = source[weights >= KEEP_FROM], replace(callback, a="off", gamma=0, settle=0)
         if not len(own) or callback.b == "off":
-            raise InputError("There is nothing to train on: no item of your own has a label, and no source item is kept.")
+            raise InputError("There is nothing to train on: you gave no labels, and no source item is kept.")
     elif callback.gamma == "auto":
-        x = np.concatenate([np.reshape(blueprint.embed(part).features, (len(part), -1)) for part in (own, source)])
+        x = np.concatenate([flat(blueprint.embed(part)) for part in (own, source)])
         callback.gamma = choose_gamma(x, np.r_[label_ids(own, classes), y], weights, len(classes))
 
     learn = make_learner(blueprint, own, own[[]], callback, bs, seed)
     if head is not None and blueprint.images:
         start_from(learn.model, head)
-    settings = {name: value for name, value in kwargs.items() if name != "pinned"}
-    name = checkpoints and fingerprint([source, own], blueprint, epochs, bs, seed, settings, pinned, weights.round(3))
-    fit_resumably(learn, epochs, seed, Path(checkpoints, name) if checkpoints and name else None)
+    options = blueprint, epochs, bs, seed, settings | {"pinned": None}, pinned, weights.round(3)
+    fit_resumably(learn, epochs, seed, Path(checkpoints, fingerprint([source, own], *options)) if checkpoints else None)
     return FineTuned(learn.model.eval(), blueprint, callback.weights, callback.weight_history, callback.learned.gamma)

@@ -15,21 +15,17 @@ from torch.autograd import forward_ad
 from torch.func import functional_call
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-# %% ../../nbs/55_ignoring/01_hypergradient.ipynb #54cf1c02
+# %% ../../nbs/55_ignoring/01_hypergradient.ipynb #7dd995a6
 Parameters = Mapping[str, Tensor]
 
-def _random_state(device: torch.device) -> Callable[[], None]:
-    "A function that puts the generators of the CPU and of `device` back as they are now."
-    generators = [torch.default_generator] + ([torch.cuda.default_generators[device.index]] if device.type == "cuda" else [])
-    states = [(generator.set_state, generator.get_state()) for generator in generators]
+def _random_state(device: torch.device) -> list[tuple[Callable, Tensor]]:
+    "The present state of the CPU's generator and of that of `device`, each with the function that sets it."
+    states: list = [(torch.set_rng_state, torch.get_rng_state())]
+    if device.type == "cuda":
+        states.append(((generator := torch.cuda.default_generators[device.index]).set_state, generator.get_state()))
     if device.type == "mps" and torch.backends.mps.is_available():
         states.append((torch.mps.set_rng_state, torch.mps.get_rng_state()))
-
-    def restore() -> None:
-        for set_state, state in states:
-            set_state(state)
-
-    return restore
+    return states
 
 class Pass:
     "The losses of one batch as a function of the parameters; every call draws the same random numbers."
@@ -39,18 +35,17 @@ class Pass:
     ) -> None:
         self.model, self.xb, self.losses, self.precision = model, xb, losses, precision
         self.device = next(model.parameters()).device
-        self.rewind: Callable[[], None] | None = None  # to the start of the first call
+        self.first_state: list[tuple[Callable, Tensor]] = []
 
     @contextmanager
     def _same_randomness(self) -> Iterator[None]:
-        come_back = _random_state(self.device)
-        if self.rewind is None:
-            self.rewind = come_back
-            yield
-        else:
-            self.rewind()
-            yield
-            come_back()
+        now = _random_state(self.device)
+        for set_state, state in self.first_state:
+            set_state(state)
+        yield
+        for set_state, state in now if self.first_state else ():
+            set_state(state)
+        self.first_state = self.first_state or now
 
     def __call__(self, parameters: Parameters | None = None, track_statistics: bool = False) -> Tensor:
         scratch = {} if track_statistics else {name: buffer.clone() for name, buffer in self.model.named_buffers()}

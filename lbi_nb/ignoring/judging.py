@@ -24,7 +24,7 @@ from ..training.batches import Batch
 from ..training.feeds import Feed
 from ..training.source import features_and_output
 
-# %% ../../nbs/55_ignoring/06_judging.ipynb #19a949e4
+# %% ../../nbs/55_ignoring/06_judging.ipynb #20f1caef
 Read = Callable[[Feed, np.ndarray], np.ndarray]  # the features of some rows, which are in rising order
 
 @torch.no_grad()
@@ -39,8 +39,9 @@ def read_features(model: nn.Module, head: nn.Module, feed: Feed, batches: Iterab
 
 def count_classes(targets: Tensor, output: object) -> int | None:
     "How many classes a model with this `output` tells apart, or None if its task is not one class an item."
-    one_each = targets.ndim == 1 and not targets.is_floating_point()
-    return output.shape[1] if one_each and isinstance(output, Tensor) and output.ndim == 2 and output.shape[1] > 1 else None
+    if targets.ndim > 1 or targets.is_floating_point() or not isinstance(output, Tensor) or output.ndim != 2:
+        return None
+    return output.shape[1] if output.shape[1] > 1 else None
 
 def is_regression(targets: Tensor) -> bool:
     "Whether each target is a few real numbers, and not flags or a whole map."
@@ -69,8 +70,8 @@ def choose_gamma(x: np.ndarray, y: np.ndarray, weights: np.ndarray, n_classes: i
     gamma = np.exp(np.average(np.log(GAMMAS), weights=np.exp(log_p - log_p.max())))
     return float(gamma * total / len(used))  # rows with no weight still count in the mean
 
-# %% ../../nbs/55_ignoring/06_judging.ipynb #576b6941
-BLOCK = 65536
+# %% ../../nbs/55_ignoring/06_judging.ipynb #072f6df2
+BLOCK = 32768
 
 def _shuffled(rows: np.ndarray) -> np.ndarray:
     return rows[torch.randperm(len(rows)).numpy()]
@@ -99,15 +100,16 @@ def judge(
     read: Read, source: Feed, targets: Sequence[Feed], n_classes: int | None, pinned: np.ndarray
 ) -> tuple[pd.DataFrame | None, float]:
     "The source's `score_table` (None if all is `pinned`, or the features tell nothing yet), and a gamma."
-    if not len(active := _shuffled(np.flatnonzero(pinned != 0))):
+    if not len(active := np.flatnonzero(pinned != 0)):
         return None, 1.0
-    samples = [(feed, np.sort(_shuffled(np.arange(len(feed.targets)))[: max(SAMPLE, 10 * (n_classes or 0))])) for feed in targets]
+    (y, names), scoring = _labels(source, n_classes), np.isnan(pinned).any()
+    limit = max(SAMPLE, 10 * len(names))
+    samples = [(feed, np.sort(_shuffled(np.arange(len(feed.targets)))[:limit])) for feed in targets]
     target_x = np.concatenate([read(feed, rows) for feed, rows in samples])
     target_y = np.concatenate([_labels(feed, n_classes)[0][rows] for feed, rows in samples])
-    (y, names), origins = _labels(source, n_classes), pd.factorize(source.table.source)[0]
-    tables, gamma, scoring = [], 0.0, np.isnan(pinned).any()
-    blocks = np.array_split(active, math.ceil(len(active) / BLOCK)) if scoring else [active[:SAMPLE]]
-    for rows in map(np.sort, blocks):
+    origins, shared, tables, gamma = pd.factorize(source.table.source)[0], source.shared.numpy(), [], 0.0
+    blocks = np.array_split(_shuffled(active), math.ceil(len(active) / BLOCK))
+    for rows in map(np.sort, blocks if scoring else [blocks[0][:SAMPLE]]):
         x, own_x = project(read(source, rows), target_x, width=max(256, len(names)))
         weights = np.nan_to_num(pinned[rows], nan=1.0)
         if scoring:
@@ -115,10 +117,8 @@ def judge(
             if (scores := audit.score(own_x, target_y)).telling:
                 weights = scores.weight
                 tables.append(score_table(scores, names).set_axis(rows))
-        weights = weights * source.shared.numpy()[rows]
-        gamma = gamma or choose_gamma(np.r_[own_x, x], np.r_[target_y, y[rows]], weights, n_classes)
-    table = pd.concat(tables).reindex(range(len(y))).fillna({"weight": 1.0, "a": 1.0}) if tables else None
-    return table, gamma * len(y) / len(active)
+        gamma = gamma or choose_gamma(np.r_[own_x, x], np.r_[target_y, y[rows]], weights * shared[rows], n_classes)
+    return pd.concat(tables).reindex(range(len(y))) if tables else None, gamma * len(y) / len(active)
 
 # %% ../../nbs/55_ignoring/06_judging.ipynb #bf3397b9
 def class_offset(source_labels: Tensor, weights: Tensor, target_labels: Tensor, n_classes: int) -> Tensor:

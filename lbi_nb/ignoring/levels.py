@@ -90,7 +90,7 @@ def snapshot(parameters: Parameters) -> dict[str, Tensor]:
     "A copy of `parameters`."
     return dict(zip(parameters, torch._foreach_mul(list(parameters.values()), 1.0), strict=True))
 
-# %% ../../nbs/55_ignoring/04_levels.ipynb #46eb2c9c
+# %% ../../nbs/55_ignoring/04_levels.ipynb #eb3084c3
 class Levels(nn.Module):
     "The twin with its optimiser, A and B, and what is known of each source item. A or B is None if it is off."
 
@@ -117,13 +117,13 @@ class Levels(nn.Module):
         "The weight of each source item; 0 for one that takes no part in training."
         a, b = self.a, self.b
         weights = torch.zeros(len(self.shared)) if a is None else a.values.cpu().clone()
-        return torch.where(self.shared, b.values.cpu(), weights) if b is not None and (b.learned or a is None) else weights
+        return torch.where(self.shared, b.values.cpu(), weights) if b and (b.learned or not a) else weights
 
     def start_from(self, evidence: pd.DataFrame) -> None:
         "Take the `weight` of each item from `evidence`, and its `a`, `suggested` label and `reason` where given."
         for variables, values in ((self.a, evidence.get("a", evidence.weight)), (self.b, evidence.weight)):
             if variables is not None:
-                variables.start_from(torch.tensor(values.to_numpy("float32")))
+                variables.start_from(torch.tensor(values.to_numpy("float32", na_value=1)))
         words = evidence.reindex(columns=["suggested", "reason"]).astype("string").fillna("")
         self.judged, self.suggested, self.reason = True, words.suggested.tolist(), words.reason.tolist()
 
@@ -167,7 +167,7 @@ def mean_gradient(
         passes.append((batch.rows, repeat, each.detach()))
     return rank_mean(total), passes
 
-# %% ../../nbs/55_ignoring/04_levels.ipynb #4460e2bc
+# %% ../../nbs/55_ignoring/04_levels.ipynb #3d231dba
 @dataclass
 class Step:
     "One three-level step of `model`, whose trainable parameters have the learning rates `lrs`."
@@ -180,11 +180,12 @@ class Step:
     traces: list[Trace] = field(default_factory=list)
 
     def _add_source(
-        self, model: nn.Module, variables: IgnoringVariables, source: Sequence[Batch], losses: Losses, factor: float, rates: dict
+        self, variables: IgnoringVariables, source: Sequence[Batch], losses: Losses, factor: float, rates: dict
     ) -> bool:
-        "Add `factor` times the weighted source gradient to that of `model`; False if it overflowed."
-        parameters = trainable(model)
-        gradient, passes = mean_gradient(model, source, losses, self.precision, variables.values, model is not self.model)
+        "Add `factor` times the source's gradient under A to the twin's, or under B to the model's; False on overflow."
+        model = self.levels.twin if self.levels.twin and variables is self.levels.a else self.model
+        parameters, is_twin = trainable(model), model is not self.model
+        gradient, passes = mean_gradient(model, source, losses, self.precision, variables.values, is_twin)
         add_gradient(parameters, gradient, factor)
         if self.precision == torch.float16 and overflowed(parameters):
             return False
@@ -198,7 +199,7 @@ class Step:
         lrs = {name: lr for name, lr in self.lrs.items() if name in encoder}
         if twin is None or twin_opt is None or a is None or not lrs:
             return True
-        if finite := self._add_source(twin, a, source, losses, 1.0, rates_for_a(lrs, lam)):
+        if finite := self._add_source(a, source, losses, 1.0, rates_for_a(lrs, lam)):
             twin_opt.step()
         twin.zero_grad()
         W, V = trainable(self.model), trainable(twin)
@@ -211,7 +212,7 @@ class Step:
         "Add `gamma` times the weighted source gradient to the model's; False if float16 overflowed."
         if self.levels.b is None or not gamma:
             return True
-        return self._add_source(self.model, self.levels.b, source, losses, gamma, rates_for_b(self.lrs, gamma))
+        return self._add_source(self.levels.b, source, losses, gamma, rates_for_b(self.lrs, gamma))
 
     def upper_level(self, guide: Sequence[Batch], losses: Losses, size: float) -> None:
         "Step A and B down the guide loss of the updated model."

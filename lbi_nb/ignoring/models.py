@@ -6,10 +6,11 @@
 __all__ = ['RADIUS', 'SMALL_CNN', 'FeatureEncoder', 'feature_model', 'start_from', 'SteadyBackbone', 'small_cnn', 'Blueprint',
            'make_blueprint', 'network_logits']
 
-# %% ../../nbs/55_ignoring/09_models.ipynb #f8af2edf
+# %% ../../nbs/55_ignoring/09_models.ipynb #e7c4151d
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -82,7 +83,7 @@ def small_cnn(channels: int, n_classes: int) -> nn.Sequential:
     ]
     return nn.Sequential(nn.Sequential(*blocks, nn.AdaptiveMaxPool2d(4), nn.Flatten()), nn.Linear(512, n_classes))
 
-# %% ../../nbs/55_ignoring/09_models.ipynb #6a002ceb
+# %% ../../nbs/55_ignoring/09_models.ipynb #bd431fc8
 SMALL_CNN = "small_cnn"
 
 @dataclass(frozen=True)
@@ -113,19 +114,19 @@ def make_blueprint(domains: Sequence[Domain], classes: Sequence[str], frozen: bo
     "The `Blueprint` of a model for all of `domains`, of which the first has some items."
     images = domains[0].kind == "images"
     levels = grey_levels(domain.table for domain in domains) if images else []
-    features = embed(domains[0][[0]], arch, size, levels=levels).features
-    return Blueprint(list(classes), list(np.shape(features)[1:]), images, frozen, arch, size, levels)
+    shape = np.asarray(embed(domains[0][[0]], arch, size, levels=levels).features).shape[1:]
+    return Blueprint(list(classes), list(shape), images, frozen, arch, size, levels)
 
 @torch.no_grad()
 def network_logits(model: nn.Module, blueprint: Blueprint, domain: Domain) -> np.ndarray:
     "The output of `model` for each item of `domain`, which holds the images or the arrays that it takes."
     images = blueprint.images and not blueprint.frozen
-    if domain.kind != "images" if images else list(np.shape(domain.features)[1:]) != blueprint.shape:
+    if domain.kind != "images" if images else list(np.asarray(domain.features).shape[1:]) != blueprint.shape:
         raise InputError(f"This model takes {'images' if images else f'arrays of shape {blueprint.shape}'}.")
     if images:
         check_images(files := image_files(domain.table))
-        chunks = (files[start : start + 32] for start in range(0, len(files), 32))
-        batches: Iterable[Tensor] = (torch.stack(image_tensors(part, blueprint.size, blueprint.levels)) for part in chunks)
+        read = partial(image_tensors, size=blueprint.size, levels=blueprint.levels)
+        batches: Iterable[Tensor] = (torch.stack(read(files[at : at + 32])) for at in range(0, len(files), 32))
     else:
         batches = torch.as_tensor(domain.features).split(4096)
     model.to(device := default_device() if images else "cpu").eval()

@@ -55,7 +55,7 @@ def _with_augmentation(dl: Loader, augment: bool) -> Loader:
             pipeline.split_idx = 0 if augment else 1
     return dl
 
-# %% ../../nbs/50_training/02_batches.ipynb #cc16c138
+# %% ../../nbs/50_training/02_batches.ipynb #f37d096b
 class RowLoader:
     "The batches of a fastai or PyTorch loader `dl` for the rows in each of `plan`."
 
@@ -71,9 +71,8 @@ class RowLoader:
         return (batch for _, batch in self._with_rows())
 
     def _with_rows(self) -> Iterator[tuple[np.ndarray, tuple]]:
-        workers = getattr(self.dl, "fake_l", self.dl).num_workers
-        fetched = torch_data.DataLoader(_Fetcher(self.dl), None, sampler=self.plan, num_workers=workers, collate_fn=noop)
-        for rows, batch in fetched:
+        source, workers = _Fetcher(self.dl), getattr(self.dl, "fake_l", self.dl).num_workers
+        for rows, batch in torch_data.DataLoader(source, None, sampler=self.plan, num_workers=workers, collate_fn=noop):
             if isinstance(self.dl, DataLoader):  # a table is not yet tensors, and passes through `to_device` as it is
                 batch = self.dl.after_batch(to_device(batch, self.device))
             yield rows, to_device(tuple(batch), self.device)

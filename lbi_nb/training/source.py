@@ -11,7 +11,7 @@ import dis
 import math
 from collections.abc import Callable, Iterator
 from copy import copy
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
 
 import numpy as np
@@ -53,7 +53,7 @@ def features_and_output(model: Callable[..., Tensor], head: nn.Module, xb: tuple
         output = model(*xb)
     return seen[0].flatten(1), output
 
-# %% ../../nbs/50_training/04_source.ipynb #0ed54707
+# %% ../../nbs/50_training/04_source.ipynb #cf019f48
 def example_losses(loss_func: Callable[..., Tensor], output: Tensor, yb: tuple) -> Tensor:
     "One float32 (or wider) loss per example, from a loss function that has a `reduction` or does not reduce."
     if isinstance(output, Tensor) and output.dtype.itemsize < 4:
@@ -65,10 +65,10 @@ def example_losses(loss_func: Callable[..., Tensor], output: Tensor, yb: tuple) 
         losses = loss_func(output, *yb).as_subclass(Tensor)
     if losses.ndim == 0:
         raise InputError("The loss function must take reduction='none' or return one loss per example.")
-    inner = getattr(loss_func, "func", loss_func)
-    if isinstance(inner, nn.CrossEntropyLoss | nn.NLLLoss) and inner.weight is not None and not yb[0].is_floating_point():
-        losses = losses / inner.weight[yb[0][yb[0] != inner.ignore_index].long()].mean().clamp(min=1e-30)
-    return losses.reshape(len(yb[0]), -1).mean(1)
+    inner, y = getattr(loss_func, "func", loss_func), yb[0]
+    if isinstance(inner, nn.CrossEntropyLoss | nn.NLLLoss) and inner.weight is not None and not y.is_floating_point():
+        losses = losses / inner.weight[y[y != inner.ignore_index].long()].mean().clamp(min=1e-30)
+    return losses.reshape(len(y), -1).mean(1)
 
 # %% ../../nbs/50_training/04_source.ipynb #9ebfa0ae
 def _assigns(handler: Callable, names: set[str]) -> bool:
@@ -120,7 +120,7 @@ def check_choice(name: str, value: object, choices: tuple) -> None:
     if not isinstance(value, str | bool | np.bool_ | None) or value not in choices:
         raise InputError(f"{name} must be {', '.join(map(repr, choices[:-1]))} or {choices[-1]!r}, not {value!r}.")
 
-# %% ../../nbs/50_training/04_source.ipynb #89d5844c
+# %% ../../nbs/50_training/04_source.ipynb #905df390
 @dataclass(eq=False, repr=False)
 class SourceCallback(Callback):
     "Base of the callbacks that train on a source beside the target; call `next(self.source_batches)` once a batch."
@@ -164,7 +164,7 @@ class SourceCallback(Callback):
             order = np.fromiter(dl.get_idxs() if isinstance(dl, DataLoader) else dl.sampler, int)
             return order if held_out is None else order[~np.isin(order, held_out)]
 
-        longest = max(len(each.dataset) / batch_size(each) for each in (source.dl, dl))
+        longest = max(len(feed.targets) / batch_size(feed.dl) for feed in (source, self.feeds["target"]))
         steps = self.steps or math.ceil(longest / rank_count())
         if dl is self.dls.train:
             plan = plan_batches(one_pass, steps, batch_size(dl))
