@@ -1,9 +1,14 @@
 "AMSAT's bookkeeping: no row twice, no label lost, no input changed."
 
+import pickle
+import shutil
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -81,6 +86,76 @@ def test_two_copies_of_a_job_lose_no_label(tmp_path):
     second.tell(1, "y")
     first.tell(2, "x")
     assert job(path=tmp_path / "a.json").y[:4].tolist() == ["x", "y", "x", None]
+
+
+def test_two_jobs_are_not_asked_the_same_rows_while_both_live(tmp_path):
+    first, second = job(path=tmp_path / "new" / "a.json"), job(path=tmp_path / "new" / "a.json")
+    mine = first.ask(10)
+    first.tell(mine[0], "x")
+    assert sorted(mine + second.ask(99)) == sorted(SOURCE_ROWS)
+    assert pickle.loads(pickle.dumps(second)).ask() is None
+    del first
+    assert sorted(second.ask(99)) == sorted(mine[1:])
+
+
+WORKER = """
+import sys
+from lbi_nb.data.synthetic import gaussian_sources
+from lbi_nb.multisource.amsat import AMSAT
+data = gaussian_sources([0.5, 1, 2], rows=40, columns=3)
+al = AMSAT(data.X, None, data.domain, "target", path=sys.argv[1])
+print(al.ask(), flush=True)  # never answered
+sys.stdin.readline()
+for _ in range(40):
+    al.tell(row := al.ask(), data.y[row])
+    print(row, flush=True)
+sys.stdin.readline()
+"""
+
+
+def test_two_processes_lose_no_answer_and_a_killed_one_gives_its_rows_back(tmp_path):
+    command, pipes = [sys.executable, "-c", WORKER, tmp_path / "a.json"], {"stdin": -1, "stdout": -1, "text": True}
+    with subprocess.Popen(command, **pipes) as first, subprocess.Popen(command, **pipes) as second:
+        held = [int(worker.stdout.readline()) for worker in (first, second)]
+        for worker in (first, second):
+            print(file=worker.stdin, flush=True)
+        told = [int(worker.stdout.readline()) for worker in (first, second) for _ in range(40)]
+        first.kill(), second.kill()
+    made = gaussian_sources([0.5, 1, 2], rows=40, columns=3)
+    al = AMSAT(made.X, None, made.domain, "target", path=tmp_path / "a.json")
+    assert len(set(told + held)) == 82 and al.y[told].tolist() == made.y[told].tolist()
+    assert sorted(al.ask(999) + told) == list(range(120))
+
+
+def test_a_skip_erases_no_label(tmp_path):
+    first, second = job(path=tmp_path / "a.json"), job(path=tmp_path / "a.json")
+    row = second.ask()
+    first.tell(row, "x")
+    second.skip(row)
+    first.skip(row)
+    assert second.pending == [] and job(path=tmp_path / "a.json").y[row] == "x"
+
+
+def test_answers_of_format_1_still_open(tmp_path):
+    al = job(path=shutil.copy(Path(__file__).parent / "format1" / "answers.json", tmp_path))
+    assert len(al.answers) == 7 and pd.Series(al.y).dropna().to_dict() == {0: "mug", 9: "mug", 10: "pen"}
+    assert al.ask(3) == [23, 14, 11]  # as the release that wrote the file did
+    al.tell(23, "pen")
+    assert job(path=al.path).answers == al.answers
+
+
+def test_predict_takes_columns_by_name():
+    frame = pd.DataFrame(data.X, columns=["a", "b", "c"])
+    al = AMSAT(frame, np.where(data.domain == "target", np.nan, data.y), data.domain, "target")
+    assert al.predict(frame[["c", "a", "b"]].assign(note="x")).tolist() == al.predict(data.X).tolist()
+    with pytest.raises(InputError, match="lacks the column 'c'"):
+        al.predict(frame.rename(columns={"c": "d"}))
+
+
+@pytest.mark.parametrize("known, classes", [([], None), ([1], [0, 1]), ([0], None), ([1, 2], None)])
+def test_rows_marked_minus_one_are_asked(known, classes):
+    al = job(np.r_[known, np.full(32 - len(known), -1)], classes=classes)
+    assert -1 not in al.classes and len(al.ask(99)) == 24 - len(known)
 
 
 def test_save_and_resume_without_a_path(tmp_path):

@@ -63,10 +63,12 @@ def stack_rows(X: Sample, Y: Sample, names: tuple[str, str] = ("X", "Y")) -> tup
     dtype = torch.float32 if device.type == "mps" else torch.promote_types(X.dtype, Y.dtype)
     return torch.cat([X.to(dtype).to(device), Y.to(dtype).to(device)]), len(X)
 
-# %% ../../nbs/30_kernel/01_kernels.ipynb #bfbb5438
+# %% ../../nbs/30_kernel/01_kernels.ipynb #60f5cfd6
 def matmul(rows: Rows, weights: Tensor) -> Tensor:
     "`rows @ weights`, for either kind of rows."
-    return rows @ weights.to(rows.dtype).to(rows.device) if isinstance(rows, Tensor) else torch.from_numpy(rows @ weights.numpy())
+    if isinstance(rows, Tensor):
+        return rows @ weights.to(rows.dtype).to(rows.device)
+    return torch.from_numpy(rows @ weights.numpy())
 
 def widened(values: Tensor) -> Tensor:
     "`values` in double precision; in single precision on Apple's MPS, which has no other."

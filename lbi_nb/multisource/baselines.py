@@ -5,66 +5,74 @@
 # %% auto #0
 __all__ = ['Pooling', 'KMMPooling', 'ASVM', 'DAM']
 
-# %% ../../nbs/45_multisource/05_baselines.ipynb #59b59c31
+# %% ../../nbs/45_multisource/05_baselines.ipynb #78caa325
+from collections.abc import Hashable
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.linear_model import Ridge
 
 from ..data.storage import InputError
 from .classifiers import MultiSourceClassifier, class_scores, fit_classifier
-from .peers import Committee, PeerSettings, proximity, row_weights, source_scores
+from .peers import Committee, PeerSettings, proximity, row_weights, weighted_scores
 from .pwmstl import voting_models
-from .sources import Sources
+from .sources import Features, Sources
 
-# %% ../../nbs/45_multisource/05_baselines.ipynb #d758994d
+# %% ../../nbs/45_multisource/05_baselines.ipynb #f6192232
 class Pooling(MultiSourceClassifier):
     "One classifier on the labelled rows of all sources."
 
     def _weights(self, data: Sources) -> np.ndarray:
         return np.ones(len(data.label))
 
-    def _fit(self, data: Sources, base: Any) -> None:
+    def _fit(self, data: Sources, base: BaseEstimator) -> None:
         self.estimator_ = fit_classifier(base, data.X, data.label, self._weights(data))
         if self.estimator_ is None:
             raise InputError("The weights leave labelled rows of fewer than two classes; raise reg.")
 
-    def _scores(self, X: Any) -> np.ndarray:
+    def _scores(self, X: Features) -> np.ndarray:
         return class_scores(self.estimator_, X, len(self.classes_))
 
 class KMMPooling(Pooling):
     "Pooling with KMM weights, found for all sources as one (KMM) or `per_source` (KMM-A)."
+    _measures_distances = True
 
     def __init__(
-        self, target: Any = None, estimator: Any = None, *, per_source: bool = False, reg: float | str = "auto"
+        self,
+        target: Hashable = None,
+        estimator: BaseEstimator | None = None,
+        *,
+        per_source: bool = False,
+        reg: float | str = "auto",  # As in `kmm`
     ) -> None:
         super().__init__(target, estimator)
         self.per_source, self.reg = per_source, reg
 
     def _weights(self, data: Sources) -> np.ndarray:
-        merged = replace(data, source=data.source.clip(max=0), names=data.names[:1])
-        return row_weights(data if self.per_source else merged, PeerSettings(reg=self.reg))
+        merged = replace(data, source=np.where(data.in_target, -1, 0), names=data.names[:1])
+        return np.where(data.in_target, 1, row_weights(data if self.per_source else merged, PeerSettings(reg=self.reg)))
 
-# %% ../../nbs/45_multisource/05_baselines.ipynb #80640598
+# %% ../../nbs/45_multisource/05_baselines.ipynb #a60d2cc6
 class ASVM(MultiSourceClassifier):
     "The mean score of one classifier a source."
 
-    def _fit(self, data: Sources, base: Any) -> None:
+    def _fit(self, data: Sources, base: BaseEstimator) -> None:
         self.estimators_ = voting_models(Committee(data, base, np.ones(len(data.label))))
 
-    def _scores(self, X: Any) -> np.ndarray:
-        return source_scores(self.estimators_, X, len(self.classes_)).mean(axis=0)
+    def _scores(self, X: Features) -> np.ndarray:
+        equal = np.full(len(self.sources_), 1 / len(self.sources_))
+        return weighted_scores(self.estimators_, X, len(self.classes_), equal)
 
 class DAM(ASVM):
     "A linear model of the sources' proximity-weighted scores on the target."
+    _measures_distances = True
 
-    def _fit(self, data: Sources, base: Any) -> None:
+    def _fit(self, data: Sources, base: BaseEstimator) -> None:
         super()._fit(data, base)
-        rows = data.X if self.target is None else data.target
+        rows = data.X if self.target is None else data.X[data.in_target]
         self.delta_ = proximity(data, PeerSettings())
-        wanted = np.tensordot(self.delta_, source_scores(self.estimators_, rows, len(self.classes_)), 1)
-        self.ridge_ = Ridge().fit(rows, wanted)
+        self.ridge_ = Ridge().fit(rows, weighted_scores(self.estimators_, rows, len(self.classes_), self.delta_))
 
-    def _scores(self, X: Any) -> np.ndarray:
+    def _scores(self, X: Features) -> np.ndarray:
         return self.ridge_.predict(X)

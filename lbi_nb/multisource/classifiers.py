@@ -5,43 +5,54 @@
 # %% auto #0
 __all__ = ['base_classifier', 'fit_classifier', 'class_scores', 'confidence', 'MultiSourceClassifier']
 
-# %% ../../nbs/45_multisource/02_classifiers.ipynb #2faa2cd5
-from typing import Any, Self
+# %% ../../nbs/45_multisource/02_classifiers.ipynb #d24c4852
+from collections.abc import Hashable
+from typing import Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.special import logit, softmax
+from sklearn import get_config
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
-from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import Pipeline
 from sklearn.svm import LinearSVC
-from sklearn.utils import Tags
+from sklearn.utils import Tags, _safe_indexing, get_tags
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from ..data.storage import InputError
-from .sources import Sources, as_column, check_features, gather_sources
+from ..kernel.kernels import Sample
+from .sources import MINUS_ONE, Features, Sources, as_column, check_features, gather_sources
 
-# %% ../../nbs/45_multisource/02_classifiers.ipynb #3a06ce1c
-def base_classifier(estimator: Any) -> Any:
-    "A fresh, seeded copy of `estimator`, or a linear SVM."
-    model = LinearSVC(tol=1e-2) if estimator is None else clone(estimator)
+# %% ../../nbs/45_multisource/02_classifiers.ipynb #636cb379
+def _weight_argument(model: BaseEstimator) -> str:
+    if isinstance(model, Pipeline):
+        prefix = "" if get_config()["enable_metadata_routing"] else f"{model.steps[-1][0]}__"
+        return prefix + _weight_argument(model[-1])
     if not has_fit_parameter(model, "sample_weight"):
         raise InputError(f"The base classifier must take sample_weight in fit, and {type(model).__name__} does not.")
+    return "sample_weight"
+
+def base_classifier(estimator: BaseEstimator | None) -> BaseEstimator:
+    "A fresh, seeded copy of `estimator`, or a linear SVM."
+    model = LinearSVC(tol=1e-2) if estimator is None else clone(estimator)
+    _weight_argument(model)
     unseeded = [name for name, value in model.get_params().items() if name.endswith("random_state") and value is None]
     return model.set_params(**dict.fromkeys(unseeded, 0))
 
-def fit_classifier(base: Any, X: Any, label: np.ndarray, weight: np.ndarray) -> Any:
+def fit_classifier(base: BaseEstimator, X: Features, label: np.ndarray, weight: np.ndarray) -> BaseEstimator | None:
     "A copy of `base` fitted on the rows with a label and some weight; None if they hold fewer than two classes."
     rows = np.flatnonzero((label >= 0) & (weight > 0))
     if len(np.unique(label[rows])) < 2:
         return None
-    return clone(base).fit(X[rows], label[rows], sample_weight=weight[rows])
+    return clone(base).fit(_safe_indexing(X, rows), label[rows], **{_weight_argument(base): weight[rows]})
 
-# %% ../../nbs/45_multisource/02_classifiers.ipynb #0ab1b382
-def class_scores(model: Any, X: Any, n_classes: int) -> np.ndarray:
+# %% ../../nbs/45_multisource/02_classifiers.ipynb #a6ced4e4
+def class_scores(model: BaseEstimator | None, X: Features, n_classes: int) -> np.ndarray:
     "A score for each row and class; all 0 from a classifier that abstains."
     if model is None:
         return np.zeros((X.shape[0], n_classes))
-    if type(model) in (LinearSVC, LogisticRegression):  # on one row, checking it again would be most of the time
+    if type(model) is LinearSVC and not isinstance(X, pd.DataFrame):  # on one row, checks would be most of the time
         seen = X @ model.coef_.T + model.intercept_
     elif hasattr(model, "decision_function"):
         seen = model.decision_function(X).reshape(X.shape[0], -1)
@@ -60,25 +71,33 @@ def confidence(scores: np.ndarray) -> np.ndarray:
     second, best = np.moveaxis(np.sort(scores)[..., -2:], -1, 0)
     return (best - second) / 2
 
-# %% ../../nbs/45_multisource/02_classifiers.ipynb #7f10af72
+# %% ../../nbs/45_multisource/02_classifiers.ipynb #d3573efa
 class MultiSourceClassifier(ClassifierMixin, BaseEstimator):
     "What all multi-source estimators share: input checks, labels of any type, and scoring on labelled rows."
     __metadata_request__fit = {"domain": True}
+    _measures_distances = False
 
-    def __init__(self, target: Any = None, estimator: Any = None) -> None:
+    def __init__(
+        self,
+        target: Hashable = None,  # The `domain` of the target's rows
+        estimator: BaseEstimator | None = None,  # A classifier that takes sample weights; a linear SVM if None
+    ) -> None:
         self.target, self.estimator = target, estimator
 
-    def _fit(self, data: Sources, base: Any) -> None:
+    def _fit(self, data: Sources, base: BaseEstimator) -> None:
         raise NotImplementedError
 
-    def _scores(self, X: Any) -> np.ndarray:
+    def _scores(self, X: Features) -> np.ndarray:
         raise NotImplementedError
 
-    def fit(self, X: Any, y: Any, domain: Any = None) -> Self:
-        "Learn from the labelled source rows and all the unlabelled rows. Labels on target rows are not read."
+    def _checked(self, X: Sample, reset: bool) -> Features:
+        return check_features(X, self, reset, numbers=self._measures_distances or self.estimator is None)
+
+    def fit(self, X: Sample, y: ArrayLike, domain: ArrayLike | None = None) -> Self:
+        "Learn from the rows of `X`, each from a `domain`. `y` is NaN or None where a row has no label."
         if self.target is not None and domain is None:
             raise InputError(f"Pass domain= to fit, so that the rows of the target {self.target!r} can be found.")
-        data = gather_sources(check_features(X, self), y, domain, self.target)
+        data = gather_sources(self._checked(X, reset=True), y, domain, self.target)
         if len(data.classes) < 2:
             found = "only one class" if len(data.classes) else "no labelled row"
             raise InputError(f"The sources have {found}; label rows of at least two classes.")
@@ -86,28 +105,30 @@ class MultiSourceClassifier(ClassifierMixin, BaseEstimator):
         self._fit(data, base_classifier(self.estimator))
         return self
 
-    def _checked_scores(self, X: Any) -> np.ndarray:
+    def _checked_scores(self, X: Sample) -> np.ndarray:
         check_is_fitted(self)
-        return self._scores(check_features(X, self, reset=False))
+        return self._scores(self._checked(X, reset=False))
 
-    def decision_function(self, X: Any) -> np.ndarray:
+    def decision_function(self, X: Sample) -> np.ndarray:
         "A score for each class; with two classes, one signed score that is positive for the second."
         scores = self._checked_scores(X)
         return (scores[:, 1] - scores[:, 0]) / 2 if len(self.classes_) == 2 else scores
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Sample) -> np.ndarray:
         "The softmax of the scores; not calibrated."
         return softmax(self._checked_scores(X), axis=1)
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Sample) -> np.ndarray:
         "The class with the best score."
         best = self._checked_scores(X).argmax(axis=1)
         return self.classes_[best]
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: Sample, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         "Accuracy on the rows that have a label."
         predicted = pd.Series(self.predict(X))
         labels = as_column(y, "y", len(predicted))
+        if not set(MINUS_ONE) & set(self.classes_):
+            labels = labels.mask(labels.isin(MINUS_ONE))
         if not (known := labels.notna().to_numpy()).any():
             raise InputError("There is no labelled row to score.")
         weights = None if sample_weight is None else np.asarray(sample_weight)[known]
@@ -116,4 +137,6 @@ class MultiSourceClassifier(ClassifierMixin, BaseEstimator):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        if self.estimator is not None and not self._measures_distances:
+            tags.input_tags = get_tags(self.estimator).input_tags
         return tags

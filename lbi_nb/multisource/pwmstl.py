@@ -5,39 +5,39 @@
 # %% auto #0
 __all__ = ['voting_models', 'PWMSTL']
 
-# %% ../../nbs/45_multisource/04_pwmstl.ipynb #ba4e3c00
+# %% ../../nbs/45_multisource/04_pwmstl.ipynb #cd9e3bee
+from collections.abc import Hashable
 from dataclasses import fields
-from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from ..data.storage import InputError
 from .classifiers import MultiSourceClassifier
-from lbi_nb.multisource.peers import (
-    Committee,
-    PeerSettings,
-    importance,
-    peer_vote,
-    proximity,
-    row_weights,
-    source_scores,
-)
-from .sources import Sources
+from .peers import Committee, Models, PeerSettings, importance, peer_vote, proximity, row_weights
+from .sources import Features, Sources
 
-# %% ../../nbs/45_multisource/04_pwmstl.ipynb #038e0b39
-def voting_models(committee: Committee) -> list[Any]:
+# %% ../../nbs/45_multisource/04_pwmstl.ipynb #d47e257b
+def voting_models(committee: Committee) -> Models:
     "Every source's classifier, provided that at least one of them can vote."
     if all(model is None for model in committee.models()):
         raise InputError("No source has labels of two classes, so none can vote. PeerPool can learn from such data.")
     return committee.models()
 
 class PWMSTL(MultiSourceClassifier):
-    "Peer-weighted vote of one classifier a source. `R_`, `delta_` and `omega_` are in the order of `sources_`."
+    """Peer-weighted vote of one classifier a source. `R_`, `delta_` and `omega_` are in the order of `sources_`.
+
+    `target` is the `domain` of the target's rows, and `estimator` a classifier that takes sample weights (a linear SVM
+    if None). A source keeps the share `mu` of its importance, and asks its peers when its confidence is below `b1`.
+    `beta1` favours accurate peers, and `beta2` sources with a small MMD, raised to the power `rho`. `kernel` serves
+    MMD and KMM; `B` and `reg` are those of `kmm`.
+    """
+    _measures_distances = True
 
     def __init__(
         self,
-        target: Any = None,
-        estimator: Any = None,
+        target: Hashable = None,
+        estimator: BaseEstimator | None = None,
         *,
         mu: float = PeerSettings.mu,
         b1: float = PeerSettings.b1,
@@ -52,7 +52,7 @@ class PWMSTL(MultiSourceClassifier):
         self.mu, self.b1, self.beta1, self.beta2, self.rho = mu, b1, beta1, beta2, rho
         self.kernel, self.B, self.reg = kernel, B, reg
 
-    def _fit(self, data: Sources, base: Any) -> None:
+    def _fit(self, data: Sources, base: BaseEstimator) -> None:
         settings = PeerSettings(**{field.name: getattr(self, field.name) for field in fields(PeerSettings)})
         self.alpha_ = row_weights(data, settings)
         committee = Committee(data, base, self.alpha_)
@@ -60,5 +60,5 @@ class PWMSTL(MultiSourceClassifier):
         self.delta_, self.R_ = proximity(data, settings), committee.relation(self.beta1)
         self.omega_ = importance(self.delta_, self.R_, self.mu)
 
-    def _scores(self, X: Any) -> np.ndarray:
-        return peer_vote(source_scores(self.estimators_, X, len(self.classes_)), self.R_, self.omega_, self.b1)
+    def _scores(self, X: Features) -> np.ndarray:
+        return peer_vote(self.estimators_, X, len(self.classes_), self.R_, self.omega_, self.b1)
