@@ -5,14 +5,15 @@
 # %% auto #0
 __all__ = ['IDEAS', 'VERSION', 'SEEDS', 'CONVNEXT', 'CASES', 'OFFICE_TASKS', 'COMPARED', 'PARTS', 'score', 'calibration_error',
            'our_scores', 'without_pool', 'ours_cell', 'rivals_cell', 'idea_cell', 'with_answers', 'asking_cell',
-           'transfer_results', 'reproduce_transfer']
+           'verdict_cell', 'transfer_results', 'reproduce_transfer']
 
-# %% ../../nbs/80_experiments/32_transfer.ipynb #a57202b9
+# %% ../../nbs/80_experiments/32_transfer.ipynb #d9c28cae
 import math
 import time
 from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -20,6 +21,7 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 
+from ..data.domains import Domain
 from ..evidence.asking import ask_order
 from ..evidence.head import softmax
 from ..evidence.space import stack, take
@@ -27,7 +29,9 @@ from ..evidence.transfer import Problem, fit_frozen
 from .classifiers import rival_predictions
 from .runner import grid, run_grid
 from .statistics import mean_and_spread, plus_minus
-from .transfer_tasks import IMAGES, TASKS, TEXTS, TransferTask, transfer_task
+from .transfer_tasks import IMAGES, TASKS, TEXTS, TransferTask, source_and_target, transfer_task
+from .verdicts import verdict_trial
+from ..features.images import embed
 
 # %% ../../nbs/80_experiments/32_transfer.ipynb #ddb94b8c
 def score(task: TransferTask, predicted: np.ndarray) -> float:
@@ -114,7 +118,18 @@ def asking_cell(data: Path, **cell: Any) -> dict[str, Any]:
         rows.append({"method": "chosen", "labels": labels, "score": score(task, fitted.head.predict(task.test))})
     return {"methods": rows}
 
-# %% ../../nbs/80_experiments/32_transfer.ipynb #1d319018
+# %% ../../nbs/80_experiments/32_transfer.ipynb #2650d599
+@cache
+def _embedded(data: Path, task: str) -> list[Domain]:
+    return [embed(domain) for domain in source_and_target(data, "pacs", task)]
+
+def verdict_cell(data: Path, task: str, shots: int, case: str, seed: int) -> dict[str, Any]:
+    "One `verdict_trial`."
+    source, target = _embedded(data, task)
+    trial = verdict_trial(source, target, shots, seed, case == "shuffled", case == "bursts", case == "with a pool")
+    return {"methods": [{name: round(v, 4) if isinstance(v, float) else v for name, v in trial.items()}]}
+
+# %% ../../nbs/80_experiments/32_transfer.ipynb #a65e03ce
 VERSION = 1
 SEEDS, CONVNEXT = range(200, 205), "convnext_tiny.fb_in22k"
 CASES = ["random labels", "relabelled", "shuffled", "10 to 1", "95 to 5", "pool of 20", "stray pool"]
@@ -147,11 +162,17 @@ _ASKING_CELLS = [
     *_cells("gas", _REPORT),
     *_cells("crisis", _REPORT, seed=SEEDS[:2]),
 ]
+_VERDICT_CELLS = [
+    *grid(task=TASKS["pacs"][1], shots=3, case="shuffled", seed=range(200, 225)),
+    *grid(task=TASKS["pacs"][1], shots=2, case=["clean", "bursts", "with a pool"], seed=range(200, 210)),
+    *grid(task=TASKS["pacs"][1], shots=10, case="clean", seed=range(200, 210)),
+]
 PARTS: dict[str, tuple[Callable[..., dict[str, Any]], list[dict[str, Any]], int]] = {
     "ours": (ours_cell, COMPARED, VERSION),
     "rivals": (rivals_cell, COMPARED, 1),
     "ideas": (idea_cell, _IDEA_CELLS, VERSION),
     "asking": (asking_cell, _ASKING_CELLS, VERSION),
+    "verdicts": (verdict_cell, _VERDICT_CELLS, VERSION),
 }
 
 def transfer_results(
