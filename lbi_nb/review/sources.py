@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 from ..data.storage import InputError
 
-# %% ../../nbs/75_review/08_sources.ipynb #657502b3
+# %% ../../nbs/75_review/08_sources.ipynb #a44dd3bc
 def _names(model: Any, needs: str) -> list[str]:
     if not hasattr(model, needs):
         raise InputError(f"This plot needs a fitted model that has {needs}, and this {type(model).__name__} has none.")
@@ -37,10 +37,11 @@ def plot_peers(model: Any) -> Figure:
     return figure
 
 def plot_trust(model: Any) -> Figure:
-    "The trust of a fitted `PeerPool` in each source, with its suspects in red."
+    "The trust of a fitted `PeerPool` in each source, with its suspects in red, and tied sources in grey."
     names = _names(model, "trust_")
     figure, ax = plt.subplots(figsize=(5.5, 1 + 0.25 * len(names)), layout="constrained")
-    colours = np.where(np.isin(model.sources_, model.suspects_), "tab:red", "tab:blue").tolist()
+    marked = dict.fromkeys(model.suspects_, "tab:red") | dict.fromkeys(model.tied_, "tab:grey")
+    colours = [marked.get(name, "tab:blue") for name in model.sources_]
     ax.hlines(names, 0, model.trust_, colors=colours)
     ax.scatter(model.trust_, names, c=colours)
     ax.set(xlim=(-1.1, 1.1), ylim=(len(names) - 0.5, -0.5), xlabel="Trust (−1: reversed, 0: noise, 1: sound)")
