@@ -114,7 +114,7 @@ def match(odds: np.ndarray) -> np.ndarray:
             break
     return claims / (1 + claims.sum(1, keepdims=True))
 
-# %% ../../nbs/40_evidence/07_classes.ipynb #8e24ab99
+# %% ../../nbs/40_evidence/07_classes.ipynb #33c1c86e
 MOVED = 0.03  # the share of a source's classes that are mislabelled, before we look
 FAINT = 0.02  # the odds that a class does not resemble its own group
 
@@ -125,9 +125,10 @@ def identify(groups: Groups, evidence: np.ndarray, prior: np.ndarray | None = No
     if not rows.any():
         return own.astype(float) if prior is None else prior
     likelihood, moved = np.exp(evidence.clip(-12, 12), dtype=np.float64), MOVED
-    expected = (own if prior is None else prior) / own.sum(0) / FAINT
+    expected = (own if prior is None else prior) / own.sum(0)
+    odds = likelihood * np.outer(rows, columns / np.where(groups.sizes[: len(columns)] > 0, FAINT, 1))
     for _ in range(2):
-        partners = match((expected + moved / columns.sum() / FAINT) * likelihood * np.outer(rows, columns))
+        partners = match((expected + moved / columns.sum()) * odds)
         elsewhere = partners.sum(0, where=~own).clip(max=1)
         moved = (elsewhere.sum() + 5 * MOVED) / (columns.sum() + 5)
     holds = np.zeros((own.shape[1],) * 2)

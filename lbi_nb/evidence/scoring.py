@@ -61,7 +61,7 @@ def explain(weight: np.ndarray, alone: Judged, heard: Judged, tied: np.ndarray) 
     texts = np.array([CANNOT_TELL, "", WRONG_SOURCE, NO_CLASS, WRONG_CLASS, WRONG_LABEL], dtype=object)
     return texts[np.select(cases, range(len(cases)), len(cases))]
 
-# %% ../../nbs/40_evidence/09_scoring.ipynb #6b6b40cd
+# %% ../../nbs/40_evidence/09_scoring.ipynb #a7833c3a
 HAND = 16384  # the most rows that are judged together, or 30 for each class if that is more
 SAMPLE = 4096  # the most rows that stand for the pool, or for the other sources
 SMALL = 30  # sources with fewer rows are judged as one
@@ -180,7 +180,7 @@ class Audit:
             suggested, swaps = np.where(mendable[:, None], heard.other, np.nan).reshape(self.shape), []
 
         def find_doubtful() -> np.ndarray:
-            return self._judge_target(x, y, [self._sample(self.rows[weight[self.rows] >= SURE])]).right < 1 - SURE
+            return self._judge_target(x, y, [self._sample(self.rows[weight[self.rows] >= SURE])]).right < KEEP_FROM
 
         return Scores(weight, a, suggested, heard.confidence * mendable, reason, swaps, telling, find_doubtful)
 

@@ -40,7 +40,7 @@ def chance_close(errors: np.ndarray, values: np.ndarray, trust: np.ndarray) -> t
         fits.append(((1 - rates[best]) / seen[best], likelihood[best] + sound.sum()))
     return max(fits, key=lambda fit: fit[1])
 
-# %% ../../nbs/40_evidence/06_values.ipynb #6535f410
+# %% ../../nbs/40_evidence/06_values.ipynb #c73a52a9
 WILD = 5.0  # an error on the tame scale: about 12 spreads
 
 def blend(views: list[np.ndarray], values: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -77,7 +77,7 @@ def judge_values(x: np.ndarray, y: np.ndarray, known: Known = ()) -> Judged:
     misses, z = abs(values - start).max(1), best_z(own, outside, bounded)
     _, right, predicted = max(settle(misses < WILD), settle(misses <= np.median(misses)), key=lambda end: end[0])
     explained = 1 - np.average((values - predicted) ** 2, 0, right).sum() / (values.var(0).sum() + 1e-12)
-    suggested, random = median + 2 * spread * np.sinh(predicted / 2), chance_random(z, varied * (len(y) / 2 - 2))
+    suggested, random = median + 2 * spread * np.sinh(predicted / 2), chance_random(z, varied * (len(y) - 4))
     return Judged(right, suggested, (1 - right) * max(explained, 0), *np.outer([0, random, z], np.ones(len(y))))
 
 # %% ../../nbs/40_evidence/06_values.ipynb #aff1acdd

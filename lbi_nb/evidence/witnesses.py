@@ -35,7 +35,7 @@ def describe(x: np.ndarray, y: np.ndarray, judged: Judged, n_classes: int, name_
     compare = Comparer(groups, x[sound] - groups.means[own[sound]])
     return Source(compare, class_means(x[sound], y[sound], n_classes), names, own, other)
 
-# %% ../../nbs/40_evidence/08_witnesses.ipynb #cc18a3d2
+# %% ../../nbs/40_evidence/08_witnesses.ipynb #43eeea91
 JURY = 7
 
 def jury_verdicts(sources: list[Source], pool: np.ndarray) -> list[np.ndarray]:
@@ -45,8 +45,9 @@ def jury_verdicts(sources: list[Source], pool: np.ndarray) -> list[np.ndarray]:
     verdicts = []
     for source in sources:
         groups = source.compare.groups
+        own = identify(groups, 0 * source.names)
         votes = [identify(groups, source.compare(juror.classes)) for juror in jury if juror is not source]
-        verdicts.append(np.median([identify(groups, 0 * source.names), *votes], axis=0))
+        verdicts.append((np.median([own, *votes], axis=0) * (1 + own / 3)).clip(max=1))
     return verdicts
 
 # %% ../../nbs/40_evidence/08_witnesses.ipynb #82e95a50
