@@ -16,17 +16,17 @@ from typing import NoReturn
 
 from . import __version__
 
-# %% ../nbs/90_command/02_cli.ipynb #fd4089af
+# %% ../nbs/90_command/02_cli.ipynb #7b18087a
 _FIT = """Weigh every source item, train on the sound ones, and say whether the source helped.
 Each PATH or SOURCE is a folder with a folder of images for each class, a table (CSV, TSV, .xlsx or .jsonl), or an .npz
 file of features and labels. A table with a column of paths holds images, one with a text column holds text, and any
 other holds features. With no --target, the sources are judged against each other and any unlabelled items."""
 _ARCH = """for images, a timm NAME or an open_clip MODEL/TAG; repeat it to join several (default: convnext_tiny.fb_in22k
-and ViT-B-32-quickgelu/openai, a download of 756 MB). For text, a sentence-transformers model, or words for none"""
+and ViT-B-32-quickgelu/openai, a download of 756 MB). For text, a sentence-transformers model, or words to use none"""
 _ASK = """Print a CSV of the unlabelled items that would teach the model most, each with a blank label and the likely
 one. Fill it in, and add it to --target in the next fit."""
-_EXPORT = """The file maps N x 3 x size x size bytes, or rows of features, to probabilities, and needs only ONNX Runtime.
-Its metadata `classes` is a JSON list of the class names."""
+_EXPORT = """The file maps N x 3 x size x size bytes, or rows of features, to probabilities, and needs only ONNX
+Runtime. Its metadata `classes` is a JSON list of the class names."""
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
@@ -50,7 +50,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add("--out", required=True, metavar="DIR", help="where to write the run; an earlier run is never overwritten")
     add("--label", metavar="COLUMN", help="a table's column of labels (default: label, or another usual name)")
     add("--text", metavar="COLUMN", help="a table's column of texts (default: text)")
-    add("--task", choices=["classification", "regression"], metavar="TASK", help="classification (default) or regression")
+    add("--task", choices=["classification", "regression"], help="regression predicts the label as a number")
     several("--classes", metavar="NAME", help="source classes to predict even though you have no label for them")
     add("--choices", metavar="CSV", help="source items to keep, ignore or relabel")
     model = parser.add_argument_group("model")
@@ -61,7 +61,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     mode("--full", dest="frozen", action="store_false", help="fine-tune one whole timm backbone; best on a GPU")
     add("--epochs", type=_whole(1, 10_000), metavar="N", help="passes over the source, with --full (default: 6)")
     add("--seed", type=_whole(0, 2**31), metavar="N", help="for the folds, and for --full (default: 0)")
-    add("--scheduler", metavar="ADDRESS", help="a Dask scheduler whose workers embed the images; they must see the files")
+    add("--scheduler", metavar="ADDRESS", help="a Dask scheduler, whose workers see your images and embed them")
 
 def _add_uses(command: Callable[..., argparse.ArgumentParser]) -> None:
     def on_a_run(name: str, summary: str, description: str) -> Callable[..., argparse.Action]:
@@ -77,7 +77,7 @@ def _add_uses(command: Callable[..., argparse.ArgumentParser]) -> None:
     add = on_a_run("export", "write a trained model as one ONNX file", _EXPORT)
     add("file", metavar="FILE.onnx", help="the file to write")
 
-# %% ../nbs/90_command/02_cli.ipynb #ce1e6a7e
+# %% ../nbs/90_command/02_cli.ipynb #e4a0494d
 TABLES = ("office31", "imageclef", "officehome", "officecaltech", "fewshot", "sweeps", "tuning")
 OTHERS = ("ignoring", "transfer", "multisource", "amsat", "kernels")
 MODULES = dict.fromkeys(TABLES, "reproduce") | {name: name for name in OTHERS}
@@ -86,7 +86,7 @@ def _add_reproduce(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("name", choices=MODULES, metavar="NAME", help=", ".join(MODULES))
     add("--data", default=None, metavar="DIR", help="the folder of data sets (default: $LBI_DATA, else the cache)")
-    add("--out", default="results", metavar="DIR", help="the result files; cells found there are not run again")
+    add("--out", default="results", metavar="DIR", help="the result files, which are not made again (default: results)")
     add("--protocol", choices=["frozen", "paper"], help=f"for {', '.join(TABLES[:-1])} (default: frozen)")
     add("--workers", type=_whole(1, 1024), metavar="N", help="cells to run at once (default: 1)")
     add("--budget", type=float, metavar="SECONDS", help="start no cell after this long")
@@ -94,7 +94,7 @@ def _add_reproduce(parser: argparse.ArgumentParser) -> None:
 def _add_bench(parser: argparse.ArgumentParser) -> None:
     add, parts = parser.add_argument, ("steps", "slopes", "full", "frozen", "engine", "shortcuts", "features", "scale")
     add("part", nargs="?", default="steps", choices=parts, metavar="PART", help=f"{', '.join(parts)} (default: steps)")
-    add("--data", metavar="DIR", help="the folder of data sets, for full, frozen and shortcuts (default: $LBI_DATA)")
+    add("--data", metavar="DIR", help="the data sets, for full, frozen and shortcuts (default: $LBI_DATA)")
     add("--out", metavar="DIR", help="where to store the timings (default: results)")
 
 def make_parser() -> argparse.ArgumentParser:

@@ -22,14 +22,15 @@ from .fit.models import load_predictor
 from .fit.runs import UNFINISHED, Run, check_free, load_run
 from .fit.verdict import METHOD_NAMES, describe_gain
 
-# %% ../nbs/90_command/01_commands.ipynb #6eb07d88
+# %% ../nbs/90_command/01_commands.ipynb #b540ff55
 def summary(run: Run) -> str:
     "The result of a run, for a terminal."
     metrics, lines = run.metrics, []
     if scores := metrics.get("accuracy") or metrics.get("rmse"):
-        lines.append(f"{'Accuracy' if run.classes else 'RMSE'} on {metrics['test_items']:,} items, from {metrics['tested_on']}:")
+        name, balanced = "Accuracy" if run.classes else "RMSE", metrics.get("balanced_accuracy")
+        lines.append(f"{name} on {metrics['test_items']:,} items, from {metrics['tested_on']}:")
         for key, score in scores.items():
-            shown = f"{score:>7.1%}  (balanced {metrics['balanced_accuracy'][key]:.1%})" if run.classes else f"{score:>7.4g}"
+            shown = f"{score:>7.1%}  (balanced {balanced[key]:.1%})" if balanced else f"{score:>7.4g}"
             lines.append(f"  {METHOD_NAMES[key]:<22}{shown}")
     lines.append(f"{metrics['verdict']} {metrics['detail']}".strip())
     if gain := metrics.get("gain_over", {}).get("target_only"):

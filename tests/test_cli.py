@@ -121,7 +121,7 @@ def test_answered_questions_become_target_labels(lbi, folders, kind):
     names, options = {"source": "source", "target": "target", "pool": "test"}, SMALL
     if kind != "images":
         names = {name: f"{name}.{'npz' if kind == 'embeddings' else 'csv'}" for name in names}
-        options = {"embeddings": [], "table": ["--label", "verdict"], "text": ["--text", "body", "--arch", "words"]}[kind]
+        options = {"table": ["--label", "verdict"], "text": ["--text", "body", "--arch", "words"]}.get(kind, [])
         for seed, name in enumerate(names):
             table = save_blobs(name, 30, seed)
             words = [" ".join(f"w{at}s{int(3 * value)}" for at, value in enumerate(row[:-1])) for row in table.values]
@@ -137,7 +137,7 @@ def test_answered_questions_become_target_labels(lbi, folders, kind):
     lbi(*fit, "answers/round1.csv", "--out", "second")
     first, second = load_run("first"), load_run("second")
     assert second.metrics["counts"]["target"] == first.metrics["counts"]["target"] + 2
-    assert list(second.predictions.item) == [item for item in first.predictions.item if item not in set(asked.item[:2])]
+    assert list(second.predictions.item) == list(first.predictions.item[~first.predictions.item.isin(asked.item[:2])])
 
 
 def test_a_mistake_is_one_line_and_writes_nothing(lbi, folders):

@@ -118,7 +118,7 @@ def test_regression_on_a_table(tmp_path):
     with pytest.raises(InputError, match="--task regression"):
         fit_run(source, mine, label="price")
     run = stored(fit_run(source, mine, fresh, label="price", task="regression", unlabelled=houses(9, 3)), tmp_path)
-    assert run.metrics["rmse"]["lbi"] < min(20, run.metrics["rmse"]["all_source"]) and not run.weights.keep[:15].any()
+    assert run.metrics["rmse"]["lbi"] < 12 and not run.weights.keep[:15].any()  # the noise alone is 10
     np.testing.assert_allclose(run.weights.suggested[:15].astype(float), true, atol=60)
     np.testing.assert_allclose(run.predict(fresh[["town", "weight", "area"]]).label, run.held_out.predicted, rtol=1e-4)
     kept = source[run.weights.keep].drop(columns="price").reset_index(drop=True)

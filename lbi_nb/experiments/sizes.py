@@ -35,7 +35,7 @@ from ..multisource.pwmstl import PWMSTL
 from ..review.report import report_html
 from ..review.reviewer import Reviewer
 
-# %% ../../nbs/80_experiments/16_sizes.ipynb #7331551d
+# %% ../../nbs/80_experiments/16_sizes.ipynb #057996be
 Job = Callable[[int, Path], Callable[[], object]]
 
 def _clusters(rows: int, width: int = 64) -> tuple[Domain, Domain]:
@@ -45,7 +45,7 @@ def _clusters(rows: int, width: int = 64) -> tuple[Domain, Domain]:
 
 def _score(rows: int, _: Path) -> Callable[[], object]:
     source, target = _clusters(rows)
-    return partial(score_source, source.features, source.table.label, target.features, target.table.label)
+    return partial(score_source, np.asarray(source.features), source.table.label, target.features, target.table.label)
 
 def _duplicates(rows: int, _: Path) -> Callable[[], object]:
     source = _clusters(rows)[0]
@@ -61,8 +61,10 @@ def _files(kind: str, rows: int, folder: Path) -> Callable[[], object]:
         x = np.asarray(domain.features)
         table = pd.DataFrame(x.round(3)).add_prefix("x")
         if kind == "text":  # each number, cut into steps, is a word
-            table = pd.DataFrame({"text": [" ".join(f"w{at}s{n}" for at, n in enumerate(row)) for row in (2 * x).astype(int)]})
-        table.assign(label=x[:, :5].sum(1).round(2) if kind == "regression" else domain.table.label).to_csv(file, index=False)
+            words = ([f"w{at}s{step}" for at, step in enumerate(row)] for row in (2 * x).astype(int))
+            table = pd.DataFrame({"text": list(map(" ".join, words))})
+        labels = x[:, :5].sum(1).round(2) if kind == "regression" else domain.table.label
+        table.assign(label=labels).to_csv(file, index=False)
     options: dict[str, Any] = {"text": {"arch": "words"}, "table": {}, "regression": {"task": "regression"}}[kind]
     return lambda: fit_run(files[0], files[1], **options).save(folder / "run")
 

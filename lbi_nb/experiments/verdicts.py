@@ -5,7 +5,9 @@
 # %% auto #0
 __all__ = ['verdict_trial']
 
-# %% ../../nbs/80_experiments/29_verdicts.ipynb #7efb85fc
+# %% ../../nbs/80_experiments/29_verdicts.ipynb #dc742ca5
+from functools import partial
+
 import numpy as np
 
 from ..data.domains import Domain, array_domain
@@ -13,12 +15,11 @@ from ..data.splits import k_shot, split
 from ..evidence.space import centre_and_scale
 from ..fit.fitting import fit_run
 
-# %% ../../nbs/80_experiments/29_verdicts.ipynb #6ec53aaf
+# %% ../../nbs/80_experiments/29_verdicts.ipynb #4dfc9b71
 def _in_bursts(domain: Domain, rng: np.random.Generator) -> Domain:
-    x = np.reshape(np.asarray(domain.features), (len(domain), -1))
-    noise = rng.normal(0, 0.2 * centre_and_scale(x)[1] / np.sqrt(x.shape[1]), (3 * len(x), x.shape[1]))
-    shots = (x.repeat(3, 0) + noise).reshape(-1, *np.shape(domain.features)[1:])
-    return array_domain(shots, domain.table.label.repeat(3), "target")
+    x = np.asarray(domain.features).repeat(3, 0)
+    noise = rng.normal(0, 0.2 * centre_and_scale(x.reshape(len(x), -1))[1] / np.sqrt(x[0].size), x.shape)
+    return array_domain(x + noise, domain.table.label.repeat(3), "target")
 
 def verdict_trial(
     source: Domain,  # with features, as `embed` gives them
@@ -34,9 +35,8 @@ def verdict_trial(
     unlabelled, fresh = split(rest, (1, 1), seed)
     source = source.relabel(rng.permutation(source.table.label)) if shuffled else source
     shots = _in_bursts(shots, rng) if bursts else shots
-    claimed, found = (
-        fit_run(source, shots, test, seed=seed, unlabelled=unlabelled if pool else None).metrics for test in (None, fresh)
-    )
+    fit = partial(fit_run, source, shots, seed=seed, unlabelled=unlabelled if pool else None)
+    claimed, found = fit().metrics, fit(fresh).metrics
     interval, gain = claimed["gain_over"]["target_only"], found["gain_over"]["target_only"]["difference"]
-    covered = interval["low"] <= gain <= interval["high"]
-    return {"outcome": claimed["outcome"], **interval, "fresh": gain, "fresh_outcome": found["outcome"], "covered": covered}
+    outcomes = {"outcome": claimed["outcome"], "fresh_outcome": found["outcome"]}
+    return outcomes | interval | {"fresh": gain, "covered": interval["low"] <= gain <= interval["high"]}

@@ -23,11 +23,13 @@ from ..features.duplicates import duplicate_groups
 from ..features.vectorisers import Vectoriser
 from .parts import Parts, copies
 
-# %% ../../nbs/70_fit/07_jobs.ipynb #12301a17
+# %% ../../nbs/70_fit/07_jobs.ipynb #5d9b4732
 @dataclass
 class Job:
     "The `parts` as a `problem` and `test` features, with the near-duplicate `groups` of each part."
     parts: Parts
+    vectoriser: Vectoriser
+    classes: np.ndarray  # the name of each class id; none for a regression
     problem: Problem
     test: Blocks
     groups: dict[str, np.ndarray]
@@ -44,7 +46,8 @@ class Job:
         else:
             test = take(test, rows)
         parts = Parts(**self.parts.named() | {part: self.parts.named()[part][rows]}, notes=self.parts.notes)
-        return Job(parts, problem, test, self.groups | {part: self.groups[part][rows]})
+        groups = self.groups | {part: self.groups[part][rows]}
+        return replace(self, parts=parts, problem=problem, test=test, groups=groups)
 
     def apart_from(self, held: np.ndarray) -> "Job":
         "This job with no source or unlabelled item of the groups `held`."
@@ -58,17 +61,19 @@ class Job:
         "This job with some items of its target as the test data."
         held, job = self.only("target", mask), self.only("target", ~mask).apart_from(self.groups["target"][mask])
         groups = job.groups | {"test": held.groups["target"]}
-        return Job(replace(job.parts, test=held.parts.target), job.problem, held.problem.target, groups)
+        return replace(job, parts=replace(job.parts, test=held.parts.target), test=held.problem.target, groups=groups)
 
     def duplicates(self) -> pd.DataFrame:
         "The groups of near-duplicates that hold a target or test item."
         named = self.parts.named()
         tables = [named[part].table[["item", "label"]].assign(group=self.groups[part], part=part) for part in named]
         table = pd.concat(tables)[["group", "part", "item", "label"]]
-        table = table[table.group.duplicated(keep=False) & table.group.isin(table.group[table.part.isin(["target", "test"])])]
-        return table.assign(group=pd.factorize(table.group)[0] + 1).sort_values("group", kind="stable", ignore_index=True)
+        yours = np.r_[self.groups["target"], self.groups["test"]]
+        table = table[table.group.duplicated(keep=False) & table.group.isin(yours)]
+        numbered = table.assign(group=pd.factorize(table.group)[0] + 1)
+        return numbered.sort_values("group", kind="stable", ignore_index=True)
 
-# %% ../../nbs/70_fit/07_jobs.ipynb #9d549f3b
+# %% ../../nbs/70_fit/07_jobs.ipynb #4f99527a
 def make_job(
     parts: Parts,
     vectoriser: Vectoriser,
@@ -94,7 +99,7 @@ def make_job(
     problem = Problem(
         source, y(parts.source), sources, target, y(parts.target), pool, len(classes) or None, wanted, names, pinned
     )
-    return Job(parts, problem, test, groups)
+    return Job(parts, vectoriser, np.array(classes, dtype=object), problem, test, groups)
 
 def with_fair_test(job: Job) -> Job:
     "`job` with every group of near-duplicates either in its test data or out of it."

@@ -15,13 +15,15 @@ import pandas as pd
 
 from .verdict import METHOD_NAMES, Gain, fall_in_rmse, judge, mean_gain, verdict
 
-# %% ../../nbs/70_fit/03_metrics.ipynb #25ddacb2
+# %% ../../nbs/70_fit/03_metrics.ipynb #77cd9ea3
 @dataclass
 class HeldOut:
-    "The `truth` of some test items, and what each method and each share of the drop curve `predicted`."
+    "The `truth` of some test `items`, and what each method and each share of the drop curve `predicted`."
+    items: np.ndarray
     truth: np.ndarray  # class names, or numbers
     predicted: Mapping[str | float, np.ndarray]
     groups: np.ndarray  # near-duplicates share a number
+    where: str = "the test set"
     trained: float = 1.0  # the share of the target's labels that the models trained on
 
     @property
@@ -51,7 +53,7 @@ def source_table(weights: pd.DataFrame) -> pd.DataFrame:
     table = by_source.agg(items=("keep", "size"), ignored=("ignored", "sum"), weight=("weight", "mean"))
     return table.assign(weak=table.ignored > table["items"] / 2)
 
-# %% ../../nbs/70_fit/03_metrics.ipynb #7a63a5e8
+# %% ../../nbs/70_fit/03_metrics.ipynb #0237a425
 def _by_class(held: HeldOut, methods: list[str]) -> dict[str, Any]:
     right = pd.DataFrame({method: held.predicted[method] == held.truth for method in methods}).groupby(held.truth)
     per_class = right.lbi.agg(items="size", accuracy="mean").reset_index(names="label")
@@ -71,6 +73,7 @@ def measure(held: HeldOut, weights: pd.DataFrame, noun: str = "items") -> dict[s
     ignored = bool((weights.keep.groupby(weights.source).mean() < 1 - ALMOST_ALL).all())
     return {
         **(judge(gains["target_only"], ignored, noun) if "target_only" in gains else verdict("no_target")),
+        "tested_on": held.where,
         "test_items": len(held.truth),
         held.score_name: {method: held.score(method) for method in methods},
         "gain_over": {rival: gain.interval for rival, gain in gains.items()},

@@ -83,7 +83,7 @@ def read_parts(
         parts.notes.append("The target has no labels to train on. If they are in a column, name it with --label.")
     return parts
 
-# %% ../../nbs/70_fit/06_parts.ipynb #618c1bc8
+# %% ../../nbs/70_fit/06_parts.ipynb #30eb79ca
 def settle_classes(parts: Parts, wanted: Sequence[str], frozen: bool) -> tuple[list[str], list[int]]:
     "Spell the labels of all `parts` alike, and give the classes with the positions of those that must be predicted."
     own = parts.target.classes
@@ -109,8 +109,8 @@ def check_labels(parts: Parts, task: Task | None) -> None:
     "Refuse labels that do not suit `task`, and note any column that gives them away."
     if task is None:
         check_classes(parts.source)
-        if parts.source.kind in ("table", "text") and len(names := parts.source.classes) > 2 and "".join(names).isdigit():
-            parts.notes.append("The labels are numbers, and were taken as classes; --task regression predicts a number.")
+        if parts.source.cells is not None and len(names := parts.source.classes) > 2 and "".join(names).isdigit():
+            parts.notes.append("The labels were taken as classes; --task regression would predict them as numbers.")
     for domain in (parts.source, parts.target, parts.test) if task == "regression" else ():
         label_values(domain)
     found = [giveaway_columns(domain, task == "regression") for domain in (parts.source, parts.target)]
@@ -120,5 +120,8 @@ def check_labels(parts: Parts, task: Task | None) -> None:
 def class_notes(parts: Parts, predicted: Sequence[str]) -> list[str]:
     "Sentences on the classes of `parts` that the model does not predict."
     endings = {"source": "Name any that you need with --classes.", "test": "Their items count as wrong."}
-    others = {part: sorted(set(parts.named()[part].classes) - set(predicted)) for part in endings}
-    return [f"Not predicted, of the {part} classes: {_some(names)}. {endings[part]}" for part, names in others.items() if names]
+    return [
+        f"Not predicted, of the {part} classes: {_some(names)}. {ending}"
+        for part, ending in endings.items()
+        if (names := sorted(set(parts.named()[part].classes) - set(predicted)))
+    ]

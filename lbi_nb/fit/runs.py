@@ -6,7 +6,7 @@
 __all__ = ['YOUR_CHOICE', 'COPY_OF_TEST', 'LOWERED', 'log', 'TABLES', 'UNFINISHED', 'Run', 'check_free', 'with_cells',
            'cleaned_table', 'corrections_table', 'load_run']
 
-# %% ../../nbs/70_fit/05_runs.ipynb #cbdec4be
+# %% ../../nbs/70_fit/05_runs.ipynb #a8a2796e
 import logging
 import os
 import shutil
@@ -20,9 +20,18 @@ import pandas as pd
 from safetensors.numpy import load_file
 
 from ..data.domains import Domain
-from ..data.storage import InputError, read_json, read_versioned, unquote_text, write_json, write_table, write_tensors, write_text
+from lbi_nb.data.storage import (
+    InputError,
+    read_json,
+    read_versioned,
+    unquote_text,
+    write_json,
+    write_table,
+    write_tensors,
+    write_text,
+)
 from .metrics import source_table
-from .models import RUN_FORMAT, Predictor, load_predictor, reading_run
+from .models import RUN_FORMAT, Predictor, load_predictor, reading_run, save_predictor
 from .verdict import HEADLINES, verdict
 
 # %% ../../nbs/70_fit/05_runs.ipynb #0c1f0fee
@@ -30,7 +39,7 @@ YOUR_CHOICE = "your choice"
 COPY_OF_TEST = "near-duplicate of held-out data"
 LOWERED = "lowered in training"
 
-# %% ../../nbs/70_fit/05_runs.ipynb #ffdd2155
+# %% ../../nbs/70_fit/05_runs.ipynb #24e952d9
 log = logging.getLogger("lbi_nb")
 TABLES = {  # the columns of each; rows of text and of tables are followed by their cells in the last two
     "predictions": ["item", "label", "probability"],
@@ -57,16 +66,25 @@ class Run(Predictor):
     def __repr__(self) -> str:
         return f"Run({self.weights.keep.sum():,} of {len(self.weights):,} source items kept. {self.metrics['verdict']})"
 
-    def ask(self, n: int = 20) -> pd.DataFrame:
+    def ask(
+        self,
+        n: int = 20,  # how many questions, of at most 200
+    ) -> pd.DataFrame:
         "The `n` unlabelled items most worth labelling. With its `label`s filled in, the table is a target."
         if self.questions.empty:
             raise InputError("This run has no unlabelled items to ask about: fit with --unlabelled.")
+        if n < 1:
+            raise InputError(f"Ask at least one question, not {n}.")
         if n > len(self.questions):
             log.warning("This run has only %d questions; answer them and fit again.", len(self.questions))
         return self.questions.head(n).copy()
 
-    def save(self, folder: str | Path, pages: Mapping[str, str] = {}) -> None:
-        "Store the run, and any `pages` by their file names, in `folder`, which must not hold a whole run yet."
+    def save(
+        self,
+        folder: str | Path,  # it must not hold a whole run yet
+        pages: Mapping[str, str] = {},  # further text files to write with it, by their names
+    ) -> None:
+        "Store the run."
         check_free(folder := Path(folder).expanduser())
         write_text(folder / UNFINISHED / "saving", "")  # if we are cut off, the next attempt may write over these
         tables = {name: getattr(self, name) for name in ("weights", *TABLES)} | {"corrections": corrections_table(self)}
@@ -82,7 +100,7 @@ class Run(Predictor):
         for name, text in pages.items():
             write_text(folder / name, text)
         write_json(folder / "metrics.json", self.metrics, RUN_FORMAT)
-        self.save_model(folder)
+        save_predictor(self, folder)
         shutil.rmtree(folder / UNFINISHED)
 
 def check_free(folder: str | Path) -> None:
@@ -97,33 +115,38 @@ def check_free(folder: str | Path) -> None:
     if not nearest.is_dir() or not os.access(nearest, os.W_OK):
         raise InputError(f"Cannot write to {folder}: {nearest} is not a folder that you can write in.")
 
-# %% ../../nbs/70_fit/05_runs.ipynb #0c033d88
+# %% ../../nbs/70_fit/05_runs.ipynb #d7332eda
 def with_cells(table: pd.DataFrame, domain: Domain) -> pd.DataFrame:
     "`table`, whose index numbers rows of `domain`, followed by the text or the cells of those rows."
     table = table if domain.cells is None else table.join(domain.cells, rsuffix=" value")
     return table.reset_index(drop=True)
 
-def _label_table(rows: pd.DataFrame, run: "Run | pd.DataFrame") -> pd.DataFrame:
+def _label_table(rows: pd.DataFrame, run: Run | pd.DataFrame) -> pd.DataFrame:
     if isinstance(run, Run) and run.kind == "table":
         return with_cells(rows[["item", "label", "source"]], run.source)
     if "text" in rows:
         return rows[["item", "label", "source", "text"]]
     return rows.rename(columns={"item": "path"})[["path", "label", "source", "weight"]]
 
-def cleaned_table(weights: "Run | pd.DataFrame") -> pd.DataFrame:
-    "The items to keep, from a run or a table of weights. Only a run has the cells of a table."
+def cleaned_table(
+    weights: Run | pd.DataFrame,  # a run or a table of weights; only a run has the cells of a table's rows
+) -> pd.DataFrame:
+    "The items to keep, as a label table."
     rows = weights.weights if isinstance(weights, Run) else weights
     return _label_table(rows[rows.keep], weights)
 
-def corrections_table(run: Run) -> pd.DataFrame:
-    "The ignored items of `run` that have a suggested label, under that label."
+def corrections_table(
+    run: Run,  # from `fit_run` or `load_run`
+) -> pd.DataFrame:
+    "The ignored items that have a suggested label, under that label."
     rows = run.weights[~run.weights.keep & (run.weights.suggested != "")]
     return _label_table(rows.assign(label=rows.suggested), run).drop(columns="weight", errors="ignore")
 
-# %% ../../nbs/70_fit/05_runs.ipynb #184f998b
+# %% ../../nbs/70_fit/05_runs.ipynb #689cc83b
 def _write_cells(folder: Path, cells: pd.DataFrame) -> None:
     coded = {name: pd.factorize(cells[name]) for name in cells.select_dtypes(exclude="number")}
-    write_json(folder / "cells.json", {"columns": [[name, coded[name][1].tolist() if name in coded else None] for name in cells]}, RUN_FORMAT)
+    columns = [[name, coded[name][1].tolist() if name in coded else None] for name in cells]
+    write_json(folder / "cells.json", {"columns": columns}, RUN_FORMAT)
     arrays = [coded[name][0] if name in coded else cells[name].to_numpy() for name in cells]
     write_tensors(folder / "cells.safetensors", {str(at): array for at, array in enumerate(arrays)})
 
@@ -134,7 +157,7 @@ def _read_cells(folder: Path) -> pd.DataFrame:
         columns[name] = array if values is None else pd.Series(np.array([*values, np.nan], object)[array], dtype=object)
     return pd.DataFrame(columns)
 
-# %% ../../nbs/70_fit/05_runs.ipynb #5f9187bc
+# %% ../../nbs/70_fit/05_runs.ipynb #8141ce2c
 def _read(path: Path, columns: list[str], numbers: tuple[str, ...] = ()) -> pd.DataFrame:
     "A table that `Run.save` wrote, or an empty one of `columns`; only the columns `numbers` are not text."
     if columns and not path.exists():
@@ -144,10 +167,11 @@ def _read(path: Path, columns: list[str], numbers: tuple[str, ...] = ()) -> pd.D
     return table.assign(**{name: pd.to_numeric(table[name]) for name in numbers if name in table})
 
 def _format1_metrics(metrics: dict[str, Any], weights: pd.DataFrame, model: Predictor) -> dict[str, Any]:
-    outcome = next((key for key, text in HEADLINES.items() if text == metrics["verdict"]), "unclear")
+    outcomes = {headline: outcome for outcome, headline in HEADLINES.items()}
     return {
-        **verdict(outcome),
-        **{"task": "classification", "kind": model.kind, "path": "three-level", "features": "", "run": "", "command": ""},
+        **verdict(outcomes.get(metrics["verdict"], "unclear")),
+        **{"task": "classification", "kind": model.kind, "path": "three-level"},
+        **dict.fromkeys(["features", "run", "command"], ""),
         "data": {"source": list(weights.source.unique()), "target": [], "unlabelled": [], "test": []},
         "counts": {"source": len(weights), "target": 0, "unlabelled": 0, "test": 0},
         "sources": source_table(weights).to_dict("records"),
@@ -155,11 +179,14 @@ def _format1_metrics(metrics: dict[str, Any], weights: pd.DataFrame, model: Pred
         **metrics,
     }
 
-def load_run(folder: str | Path) -> Run:
+def load_run(
+    folder: str | Path,  # what `lbi fit` or `Run.save` wrote, in this format or an earlier one
+) -> Run:
     "A stored run, whole."
     model = load_predictor(folder)
     with reading_run(folder) as path:
-        weights = _read(path / "weights.csv", [], ("weight", "a", "b")).astype(dict.fromkeys(["weight", "a", "b"], float))
+        weights = _read(path / "weights.csv", [], ("weight", "a", "b"))
+        weights = weights.astype({"weight": float, "a": float, "b": float})
         weights["keep"] = weights["keep"].str.lower() == "true"
         version, metrics = read_versioned(path / "metrics.json", RUN_FORMAT)
         if version == 1:
