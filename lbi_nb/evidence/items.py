@@ -38,7 +38,7 @@ def fit_noise(
         rate = float(np.clip(rate + step[-1], max(rate / 3, LEAST_NOISE), 0.99))
     return sharpness, rate, float(np.log((1 - rate) * p[0] + rate * random[0]).mean())
 
-# %% ../../nbs/40_evidence/05_items.ipynb #a88d1b37
+# %% ../../nbs/40_evidence/05_items.ipynb #bf1bc961
 AS_GOOD = 0.015  # nats a row that the sharp fit may lose
 
 def clustering(view: np.ndarray) -> float:
@@ -54,7 +54,7 @@ def best_fit(
     if free[0].sum() < floor.sum():
         sharp = fit_noise(views, shares, random, floor)
         if sharp[2] > free[2] - AS_GOOD - 2 / views.shape[2]:
-            return sharp[:2]
+            return sharp[0], max(sharp[1], min(4 / views.shape[2], 0.1))  # so that a single error can show
     return free[:2]
 
 # %% ../../nbs/40_evidence/05_items.ipynb #c65ddd8c
