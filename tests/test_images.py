@@ -83,6 +83,25 @@ def test_deep_colour_keeps_its_low_bits():
     np.testing.assert_allclose(open_image(png), values / 4, atol=0.6)
 
 
+def test_tiffs_that_pillow_would_misread():
+    def retagged(picture, old, new):
+        picture.save(content := io.BytesIO(), "TIFF")
+        for before, after in zip(old, new, strict=True):
+            assert before in content.getvalue()
+            content = io.BytesIO(content.getvalue().replace(before, after))
+        return content.getvalue()
+
+    def tag(number, value):
+        return struct.pack("<HHII", number, 3, 1, value)
+
+    unsigned = Image.fromarray((RAMP * 4e9).astype(np.uint32).view(np.int32))
+    opened = open_image(retagged(unsigned, [tag(339, 2)], [tag(339, 1)]))
+    np.testing.assert_allclose(np.asarray(opened)[..., 0], 255 * RAMP, atol=1)
+    planes = retagged(Image.new("RGB", (8, 8)), [tag(284, 1), b"\x08\0" * 3], [tag(284, 2), b"\x10\0" * 3])
+    with pytest.raises(InputError, match="separate planes"):
+        open_image(planes)
+
+
 def test_a_picture_is_scaled_alike_in_its_set_and_alone(tmp_path):
     domain = stored(tmp_path, [(RAMP * top).astype(np.uint16) for top in (1000, 4000)], "tif")
     vectoriser = fit_image_vectoriser([domain], SMALL, 32)

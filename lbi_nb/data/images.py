@@ -6,7 +6,7 @@
 __all__ = ['IMAGE_SUFFIXES', 'File', 'Levels', 'Scaling', 'USUAL_LEVELS', 'T', 'image_files', 'grey_levels', 'open_image',
            'image_bytes', 'image_tensors', 'check_images']
 
-# %% ../../nbs/10_data/02_images.ipynb #3c5f7ee9
+# %% ../../nbs/10_data/02_images.ipynb #f7fbaa99
 import io
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Literal, TypeVar
 import numpy as np
 import pandas as pd
 from PIL import Image, ImageFile, ImageOps
+from PIL.TiffImagePlugin import BITSPERSAMPLE, PLANAR_CONFIGURATION
 from pillow_heif import register_heif_opener
 
 from .storage import InputError
@@ -43,7 +44,7 @@ def _upright(image: Image.Image) -> Image.Image:
         ImageOps.exif_transpose(image, in_place=True)
     return image
 
-# %% ../../nbs/10_data/02_images.ipynb #f3376b28
+# %% ../../nbs/10_data/02_images.ipynb #12279a50
 _OTHER_BYTE = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
 def _packing(image: ImageFile.ImageFile) -> str:
@@ -52,6 +53,9 @@ def _packing(image: ImageFile.ImageFile) -> str:
     return str(arguments[0] if isinstance(arguments, tuple) else arguments)
 
 def _is_deep(image: ImageFile.ImageFile) -> bool:
+    tags = getattr(image, "tag_v2", {})
+    if image.mode.startswith("RGB") and tags.get(PLANAR_CONFIGURATION) == 2 and max(tags[BITSPERSAMPLE]) > 8:
+        raise ValueError("Pillow misreads deep colours that are stored as separate planes; save them interleaved")
     return image.mode[0] in "IF" or _packing(image)[:-1] in ("RGB;16", "RGBA;16", "RGBX;16")
 
 def _deep_values(file: File) -> np.ndarray:
@@ -59,6 +63,8 @@ def _deep_values(file: File) -> np.ndarray:
     with _header(file) as image, _header(file) as again:
         packing, no_data = _packing(image), image.getexif().get(42113, "nan")  # GeoTIFF's tag
         values = np.array(_upright(image), dtype=np.float32)
+        if packing in ("I;32N", "I;32", "I;32B"):  # unsigned, which Pillow reads as signed
+            values = np.where(values < 0, values + 2.0**32, values)
         if values.ndim == 3:
             low = packing[:-1] + _OTHER_BYTE[packing[-1]]
             again.tile = [t._replace(args=(low, *t.args[1:]) if isinstance(t.args, tuple) else low) for t in again.tile]

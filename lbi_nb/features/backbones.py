@@ -34,14 +34,14 @@ def fast_precision(device: torch.device) -> torch.dtype | None:
     in_hardware = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
     return torch.bfloat16 if in_hardware and torch.ops.mkldnn._is_mkldnn_bf16_supported() else None
 
-# %% ../../nbs/20_features/02_backbones.ipynb #bd479bd8
+# %% ../../nbs/20_features/02_backbones.ipynb #a2d9857d
 DEFAULT_ARCH = "convnext_tiny.fb_in22k"
 DEFAULT_SIZE = 224
 IMAGE_TEXT_ARCH = "ViT-B-32-quickgelu/openai"
 
 def _timm_model(arch: str, size: int, pretrained: bool) -> Any:
     if ":" in arch or not timm.is_model(arch):
-        raise InputError(f"timm has no model named {arch!r}; try {DEFAULT_ARCH} or resnet18.tv_in1k.")
+        raise InputError(f"timm has no model named {arch!r}; try {DEFAULT_ARCH}, or open_clip's {IMAGE_TEXT_ARCH}.")
     try:
         config: Any = timm.get_pretrained_cfg(arch)
         options: dict[str, Any] = {"img_size": size} if config.fixed_input_size else {}
@@ -119,7 +119,7 @@ class ImageTextBackbone(nn.Module):
         vectors = torch.cat([encoder.encode_text(batch) for batch in tokens.split(40)])
         return normalize(vectors.float()).view(len(names), len(PROMPTS), -1).mean(1)
 
-# %% ../../nbs/20_features/02_backbones.ipynb #7ae260a9
+# %% ../../nbs/20_features/02_backbones.ipynb #dcedfc35
 class FrozenBackbone(nn.Module):
     "The pretrained `arch` in `precision`, which takes images of `size` and looks at them at `pixels`."
     shrink: Tensor | None
@@ -130,7 +130,7 @@ class FrozenBackbone(nn.Module):
         self.name, self.precision = self.network.name, precision
         self.cpu_batch = 16 if "/" in arch else max(2, 2**17 // pixels**2)  # so that maps stay in the CPU's cache
         layers = [layer for layer in self.network.modules() if isinstance(layer, nn.Linear | nn.Conv2d)]
-        digests = sorted(hashlib.sha256(layer.weight.detach().contiguous().numpy()).digest() for layer in layers)
+        digests = sorted(hashlib.sha256(layer.weight.numpy(force=True).tobytes()).digest() for layer in layers)
         self.digest = hashlib.sha256(b"".join(digests)).hexdigest()[:32]
         for layer in layers:
             if type(layer) in (nn.Linear, nn.Conv2d):  # a subclass may compute with its weights first

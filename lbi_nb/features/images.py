@@ -189,11 +189,11 @@ def fit_image_vectoriser(
     unique = {recipe.arch: recipe for recipe in map(Recipe.resolved, recipes)}
     return ImageVectoriser(list(unique.values()), grey_levels(domain.table for domain in domains))
 
-# %% ../../nbs/20_features/03_images.ipynb #5fba5549
+# %% ../../nbs/20_features/03_images.ipynb #b144f410
 def embed(
-    domain: Domain,
-    arch: str = DEFAULT_ARCH,
-    size: int = DEFAULT_SIZE,
+    domain: Domain,  # of images, from `load_domain`
+    arch: str = DEFAULT_ARCH,  # timm's NAME.TAG, or open_clip's MODEL/TAG
+    size: int = DEFAULT_SIZE,  # the side in pixels to which each image is scaled
     exact: bool = False,  # keep to float32, even where bfloat16 is faster
     levels: Levels | None = (),  # from `grey_levels`, to scale several domains alike; by default this domain's own
     executor: Executor | None = None,  # to embed on other processes or machines
