@@ -8,16 +8,17 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from fastai.learner import Learner
 from PIL import Image
 
 from lbi_nb.data.benchmarks import IMAGECLEF, OFFICE31, OFFICEHOME, Benchmark, Folder, Release
 from lbi_nb.experiments import comparisons
-from lbi_nb.experiments.comparisons import Comparison, make_task
+from lbi_nb.experiments.comparisons import Comparison, make_setup
 from lbi_nb.experiments.methods import Method, table_methods
 from lbi_nb.experiments.protocols import FROZEN, PAPER, accuracy_on
-from lbi_nb.experiments.reproduce import reproduce_sweeps, reproduce_table
+from lbi_nb.experiments.reproduce import reproduce_sweeps, reproduce_table, table_results
 from lbi_nb.experiments.runner import load_results, local_workers
-from lbi_nb.features.images import Backbone
+from lbi_nb.features.backbones import Backbone
 
 DATA = os.environ.get("LBI_DATA", "")
 needs_data = pytest.mark.skipif(not DATA, reason="set LBI_DATA to the folder of benchmark data")
@@ -53,7 +54,7 @@ def data(tmp_path_factory, own_cache):
 
 def test_a_whole_table_and_its_sweeps(data, tmp_path):
     table = reproduce_table(COLOURS, data, tmp_path, protocol=BRIEF, seeds=[0])
-    assert table.attrs == {"done": 24 * 2, "failed": 0, "not run": 0}
+    assert table.attrs == {"done": 24 * 2, "stale": 0, "failed": 0, "not run": 0}
     assert table.columns.name == "colours, brief protocol"
     assert list(table.index) == list(METHODS) and list(table) == ["D→N", "N→D", "Average"]
     stored = load_results(path := tmp_path / "colours-brief.jsonl")
@@ -72,7 +73,10 @@ def recording(method, models):
 
     def fit(task, **settings):
         learn = method.fit(task, **settings)
-        models.append(torch.cat([parameter.detach().flatten() for parameter in learn.model.parameters()]))
+        if isinstance(learn, Learner):
+            models.append(torch.cat([parameter.detach().flatten() for parameter in learn.model.parameters()]))
+        else:
+            models.append(torch.tensor(learn(task.source)[:, None] == task.train.classes))
         return learn
 
     return method._replace(fit=fit)
@@ -85,11 +89,11 @@ def test_scrambled_test_labels_change_nothing_but_the_test_score(data, tmp_path,
         return Comparison(COLOURS, methods, BRIEF, seeds=[0], tasks=["D→N"]).run(data, tmp_path / name), models
 
     def scrambled_task(*args):
-        task, test = make_task(*args)
+        task, test = make_setup(*args)
         return task, test.relabel(np.roll(test.table.label.to_numpy(), 2))
 
     plain, plain_models = run("plain")
-    monkeypatch.setattr(comparisons, "make_task", scrambled_task)
+    monkeypatch.setattr(comparisons, "make_setup", scrambled_task)
     scrambled, scrambled_models = run("scrambled")
     assert len(plain_models) == len(METHODS)
     assert all(map(torch.equal, plain_models, scrambled_models))
@@ -102,7 +106,7 @@ def test_a_test_image_is_taken_out_of_the_source(data, tmp_path):
         for file in (data / "day").rglob("*.png"):
             (folder := tmp_path / name / file.parent.name).mkdir(parents=True, exist_ok=True)
             shutil.copy(file, folder / (file.name if name == "day" else f"{file.stem[::-1]}x.png"))
-    task, test = make_task(COLOURS, tmp_path, "D→N", PAPER, seed=0)
+    task, test = make_setup(COLOURS, tmp_path, "D→N", PAPER, seed=0)
     assert 0 < len(task.source) < 18
     assert not set(task.source.digests) & set(test.digests)
 
@@ -150,13 +154,13 @@ TWO_STEPS = PAPER._replace(bs=4, epochs=2, decay_at=1, steps=1)
 @pytest.mark.parametrize("name", ["Full LBI", "CDAN-3", "MME-1"])
 def test_the_paper_protocol_on_small_images(data, name):
     protocol = TWO_STEPS._replace(arch="resnet18.tv_in1k", size=32)
-    check_paper_protocol(make_task(COLOURS, data, "D→N", protocol, seed=0)[0], name)
+    check_paper_protocol(make_setup(COLOURS, data, "D→N", protocol, seed=0)[0], name)
 
 
 @needs_data
 @pytest.mark.parametrize("name", ["Full LBI", "Ablation 1", "Ablation 5", "DAN-3", "DANN-2", "CDAN-3", "MME-1"])
 def test_the_paper_protocol_on_office31(name):
-    check_paper_protocol(make_task(OFFICE31, Path(DATA), "A→W", TWO_STEPS, seed=0)[0], name)
+    check_paper_protocol(make_setup(OFFICE31, Path(DATA), "A→W", TWO_STEPS, seed=0)[0], name)
 
 
 @needs_data
@@ -175,3 +179,8 @@ def test_every_method_and_task_on_the_real_list_files(tmp_path, own_cache, bench
     results = comparison.run(tmp_path, tmp_path / "results.jsonl")
     assert (results.status == "done").all() and len(results) == 24 * len(benchmark.tasks)
     assert results.accuracy.min() > 3 * chance
+
+
+@pytest.mark.parametrize("name, shots", [("office31", None), ("office31", 3), ("officecaltech", None)])
+def test_no_stored_cell_is_stale_or_missing(name, shots):
+    assert set(table_results(name, "", Path(__file__).parents[1] / "results", budget=0, shots=shots).status) == {"done"}

@@ -30,11 +30,16 @@ class MME(AlignmentCallback):
         (gradient,) = torch.autograd.grad(entropy, target.features, retain_graph=True)
         return with_gradient(target.features, 2 * gradient) - entropy
 
-# %% ../../nbs/60_alignment/04_mme.ipynb #dbe8cb3a
+# %% ../../nbs/60_alignment/04_mme.ipynb #2988ba8e
 class PrototypeHead(nn.Linear):
     "MME's classifier: the similarity of unit-length features to a prototype for each class, over a `temperature`."
 
-    def __init__(self, n_features: int, n_classes: int, temperature: float = 0.05) -> None:
+    def __init__(
+        self,
+        n_features: int,  # The width of the encoder's output
+        n_classes: int,  # The number of prototypes
+        temperature: float = 0.05,  # Lower gives sharper probabilities
+    ) -> None:
         super().__init__(n_features, n_classes, bias=False)
         self.temperature = temperature
 

@@ -120,21 +120,17 @@ class DomainLoaders(DataLoaders):
     def new_empty(self) -> "DomainLoaders":
         return DomainLoaders(*(dl.new(dl.dataset.new_empty()) for dl in self.loaders), device=self.device)
 
-# %% ../../nbs/10_data/11_loaders.ipynb #c392ecdb
+# %% ../../nbs/10_data/11_loaders.ipynb #169d19fb
 def domain_dls(
-    train: Domain,
-    valid: Domain | None = None,
-    bs: int = 64,
-    arch: str | None = None,
-    size: int | None = None,
-    vocab: Sequence[str] | None = None,
-    levels: Levels = (),
+    train: Domain,  # Images or features to train on
+    valid: Domain | None = None,  # The same, to validate on
+    bs: int = 64,  # The batch size
+    arch: str | None = None,  # The backbone that embeds any images predicted beside features; None is `embed`'s
+    size: int | None = None,  # The side to which images are scaled; None is `embed`'s
+    vocab: Sequence[str] | None = None,  # The classes; None takes those of `train`
+    levels: Levels = (),  # How to scale deep images, from `grey_levels`; by default `train` and `valid` decide
 ) -> DomainLoaders:
-    """Loaders of `bs` items for `train` and `valid`, which hold images or features.
-
-    Images are scaled to `size`, and `arch` embeds any that are predicted beside features; both default as in `embed`.
-    The classes are those of `train` unless `vocab` names them. Deep images are scaled by `levels`, or else alike.
-    """
+    "fastai loaders for `train` and `valid`."
     from lbi_nb.features.backbones import DEFAULT_ARCH, DEFAULT_SIZE, default_device
 
     if train.kind not in ("images", "features"):

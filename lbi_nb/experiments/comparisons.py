@@ -55,17 +55,17 @@ def _score(fits: Mapping[str, Any], images: Benchmark, data: Path, **cell: Any) 
     scored = {"valid": task.valid} if cell.get("tuning") else {"valid": task.valid, "accuracy": test}
     return {name: accuracy_on(learn, part) for name, part in scored.items()}
 
-# %% ../../nbs/80_experiments/06_comparisons.ipynb #3890056e
+# %% ../../nbs/80_experiments/06_comparisons.ipynb #5425f24f
 @dataclass(frozen=True)
 class Comparison:
     "`methods` on the `tasks` of `benchmark` (by default all), for each of `seeds`."
-    benchmark: Benchmark
-    methods: Mapping[str, Method]
-    protocol: Protocol = FROZEN
-    seeds: Sequence[int] = (0, 1, 2)
-    shots: int | None = None
-    tasks: Sequence[str] | None = None
-    tuning: bool = False
+    benchmark: Benchmark  # The domains, and how each is split
+    methods: Mapping[str, Method]  # By the names of their rows
+    protocol: Protocol = FROZEN  # The model and the schedule that all methods share
+    seeds: Sequence[int] = (0, 1, 2)  # Of the splits and the training
+    shots: int | None = None  # Training and validation images a class in the target; None is the whole split
+    tasks: Sequence[str] | None = None  # Such as "A→W"; None is all
+    tuning: bool = False  # Score on validation data alone, and never on the test data
 
     def __post_init__(self) -> None:
         if unknown := set(self.tasks or ()) - set(self.benchmark.tasks):
@@ -95,14 +95,21 @@ class Comparison:
         rows = rows.reindex(columns=rows.columns.union(["valid", "accuracy"], sort=False))
         return rows.assign(task=[point["task"] for point in points], protocol=self.protocol.name)
 
-    def results(self, path: str | Path) -> pd.DataFrame:
+    def results(
+        self,
+        path: str | Path,  # The file of results
+    ) -> pd.DataFrame:
         "A row for each method, task and seed; a cell that `path` lacks is marked not run."
         return self._run_grid(path, budget=0)
 
     def run(
-        self, data: str | Path, path: str | Path, executor: Executor | None = None, budget: float | None = None
+        self,
+        data: str | Path,  # The folder that holds the benchmark's images
+        path: str | Path,  # The file of results
+        executor: Executor | None = None,  # Runs the cells; None is this process
+        budget: float | None = None,  # Seconds after which no cell starts, counted once the images are read
     ) -> pd.DataFrame:
-        "`results`, after running the missing cells on the images below `data`; `budget` starts once those are read."
+        "`results`, after running the cells that are missing or stale."
         stored = self.results(path)
         if budget == 0 or (stored.status == "done").all():
             return stored

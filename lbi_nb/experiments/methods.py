@@ -25,13 +25,13 @@ from ..ignoring.learner import frozen_fit
 from ..ignoring.models import network_logits
 from ..training.source import SourceCallback
 
-# %% ../../nbs/80_experiments/05_methods.ipynb #c859fdd3
+# %% ../../nbs/80_experiments/05_methods.ipynb #dc33e2e0
 class Method(NamedTuple):
-    "`fit(setup, **settings)`. A method that does not use the source runs once for all tasks with one target."
-    fit: Callable[..., Classifier]
-    settings: Mapping[str, Any] = {}
-    uses_source: bool = True
-    version: int = 1
+    "A row of a table."
+    fit: Callable[..., Classifier]  # Called as `fit(setup, **settings)`
+    settings: Mapping[str, object] = {}  # Stored with each result
+    uses_source: bool = True  # If not, it runs once for all tasks with one target
+    version: int = 1  # Raise it when the code changes what it computes; older results are then stale
 
 # %% ../../nbs/80_experiments/05_methods.ipynb #0e98905f
 ALIGNERS = {"DAN": DAN, "DANN": DANN, "CDAN": CDAN, "MME": MME}

@@ -37,7 +37,7 @@ from ..training.source import SourceCallback, check_choice, check_number, exampl
 # %% ../../nbs/55_ignoring/08_callback.ipynb #71437ccb
 PAPER: dict = {"lam": 5e-4, "gamma": 1.0, "evidence": False, "balance": False, "settle": None}
 
-# %% ../../nbs/55_ignoring/08_callback.ipynb #43656d21
+# %% ../../nbs/55_ignoring/08_callback.ipynb #adcce82c
 @dataclass(eq=False, repr=False)
 class LearnByIgnoring(SourceCallback):
     """Train on a source beside the learner's own data, and learn a weight for each source item.
@@ -57,9 +57,9 @@ class LearnByIgnoring(SourceCallback):
         settle: The share of each fit's epochs after which the weights are frozen. None is never.
         step_size: How far a weight moves in a step; twice this in log-odds, if it started from evidence.
     """
-    guide_dl: Data | None = None
+    guide_dl: "Data | None" = None  # in quotes, so that `help` does not spell each type out
     _: KW_ONLY
-    pinned: ArrayLike | None = None
+    pinned: "ArrayLike | None" = None
     lam: float = 7e-3
     gamma: float | Literal["auto"] = "auto"
     a: Mode = "learned"
@@ -88,13 +88,13 @@ class LearnByIgnoring(SourceCallback):
     @classmethod
     def paper(
         cls,
-        source_dl: Data,
-        guide_dl: Data | None = None,
-        lam: float = PAPER["lam"],
-        gamma: float = PAPER["gamma"],
-        **settings: object,
+        source_dl: "Data",  # A loader, or folders, tables or a `Domain`
+        guide_dl: "Data | None" = None,  # The paper's validation set; None holds out a quarter of the training data
+        lam: float = PAPER["lam"],  # The pull of the encoder toward its twin
+        gamma: float = PAPER["gamma"],  # The weight of the source's mean loss; 0 is Eq. 4
+        **settings: object,  # Any other argument of the class
     ) -> Self:
-        "Eq. 4 and 5 of the paper, with only a scale-free step for A and B added; `settings` are those of the class."
+        "Eq. 4 and 5 of the paper, with only a scale-free step for A and B added."
         return cls(source_dl, guide_dl, **PAPER | {"lam": lam, "gamma": gamma} | settings)  # type: ignore[arg-type]
 
     # What has been learned

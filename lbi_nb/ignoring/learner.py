@@ -131,7 +131,7 @@ class StartHead(Callback):
             source, target = map(plan.embed, (callback.source_dl, self.dls.train.dataset.domain))
             start_from(callback.network, frozen_fit(source, target, plan.classes, pins_of(callback, len(source))).head)
 
-# %% ../../nbs/55_ignoring/10_learner.ipynb #f756f4d0
+# %% ../../nbs/55_ignoring/10_learner.ipynb #af57c525
 Domains = DomainLike | Sequence[DomainLike]
 SETTLE_FULL = 1 / 6
 
@@ -144,9 +144,9 @@ def _hold_out(target: Domain, valid: Domains | float | None, seed: int) -> tuple
 
 @delegates(LearnByIgnoring)
 def lbi_learner(
-    source: Domains,
-    target: Domains,
-    valid: Domains | float | None = 0.2,
+    source: "Domains",
+    target: "Domains",
+    valid: "Domains | float | None" = 0.2,
     arch: str = DEFAULT_ARCH,
     size: int = DEFAULT_SIZE,
     frozen: bool | None = None,

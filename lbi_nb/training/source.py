@@ -120,14 +120,14 @@ def check_choice(name: str, value: object, choices: tuple) -> None:
     if not isinstance(value, str | bool | np.bool_ | None) or value not in choices:
         raise InputError(f"{name} must be {', '.join(map(repr, choices[:-1]))} or {choices[-1]!r}, not {value!r}.")
 
-# %% ../../nbs/50_training/04_source.ipynb #905df390
+# %% ../../nbs/50_training/04_source.ipynb #3039d0bc
 @dataclass(eq=False, repr=False)
 class SourceCallback(Callback):
     "Base of the callbacks that train on a source beside the target; call `next(self.source_batches)` once a batch."
-    source_dl: Data
+    source_dl: "Data"
     _: KW_ONLY
     steps: int | None = None
-    head: nn.Module | str | None = None
+    head: "nn.Module | str | None" = None
 
     run_valid = False
     __setattr__ = object.__setattr__  # fastai warns of any name that the model has too
