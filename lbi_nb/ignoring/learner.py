@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['Domains', 'SETTLE_FULL', 'EPOCHS', 'ClassLoss', 'FusedAdam', 'CpuAutocast', 'mixed_precision', 'make_learner', 'flat',
-           'frozen_fit', 'pins_of', 'StartHead', 'lbi_learner', 'fit_quietly', 'fit_defaults']
+           'frozen_fit', 'pins_of', 'StartHead', 'lbi_learner', 'fit_quietly']
 
 # %% ../../nbs/55_ignoring/10_learner.ipynb #5e715820
 import math
@@ -231,7 +231,3 @@ def fit_quietly(learn: Learner, epochs: int = EPOCHS, start_epoch: int = 0) -> L
     with learn.remove_cb(fastai.callback.progress.ProgressCallback).no_logging():
         learn.fit_one_cycle(epochs, cbs=_Bar(), start_epoch=start_epoch)
     return learn
-
-# %% ../../nbs/55_ignoring/10_learner.ipynb #9b804347
-def fit_defaults(source: Domains, target: Domains, epochs: int = EPOCHS, **options: object) -> Learner:
-    return fit_quietly(lbi_learner(source, target, None, **options), epochs)
