@@ -6,7 +6,7 @@
 __all__ = ['LBI', 'CLEANLAB', 'PEER_ON_IMAGES', 'PEER_ON_EMBEDDINGS', 'SHORTCUT_TASKS', 'time_process', 'time_frozen_fit',
            'time_engine', 'check_shortcuts']
 
-# %% ../../nbs/80_experiments/21_commands.ipynb #db3755cd
+# %% ../../nbs/80_experiments/21_commands.ipynb #bf1b33a8
 import os
 import subprocess
 import sys
@@ -27,11 +27,12 @@ from ..data.domains import Domain
 from ..data.harm import random_labels
 from ..data.reading import load_domain
 from ..data.splits import k_shot
-from ..data.storage import InputError, read_json, write_table
+from ..data.storage import InputError, write_table
 from ..features.backbones import DEFAULT_ARCH, DEFAULT_SIZE
 from ..features.images import ImageVectoriser, fit_image_vectoriser
 from ..fit.fitting import fit_run
 from ..fit.models import FrozenModel
+from ..fit.runs import load_run
 
 # %% ../../nbs/80_experiments/21_commands.ipynb #696344c7
 LBI = "import sys; from lbi_nb.cli import main; sys.exit(main())"
@@ -49,7 +50,7 @@ def time_process(folder: Path, code: str, *arguments: str) -> tuple[dict[str, fl
         raise RuntimeError(done.stderr)
     return figures, done.stdout
 
-# %% ../../nbs/80_experiments/21_commands.ipynb #04cf9214
+# %% ../../nbs/80_experiments/21_commands.ipynb #678f9482
 CLEANLAB = """
 from cleanlab.classification import CleanLearning
 from sklearn.linear_model import LogisticRegression
@@ -94,7 +95,7 @@ def time_frozen_fit(data: Path, images: int = 3000) -> pd.DataFrame:
             table = pd.DataFrame({"path": domain.table.item.map(os.path.abspath), "label": domain.table.label})
             write_table(folder / f"{part}.csv", table)
         ours, _ = time_process(folder, LBI, "fit", "source.csv", "--target=target.csv", "--test=test.csv", "--out=run")
-        ours["accuracy"] = read_json(folder / "run" / "metrics.json")["accuracy"]["lbi"]
+        ours["accuracy"] = load_run(folder / "run").metrics["accuracy"]["lbi"]
         peer, printed = time_process(folder, PEER_ON_IMAGES)
     rows = {"lbi fit": ours, "timm and cleanlab": peer | {"accuracy": float(printed)}}
     return pd.DataFrame({"contender": name, "images": images} | figures for name, figures in rows.items())
