@@ -86,6 +86,18 @@ def test_features_that_tell_nothing_condemn_nothing():
     assert not Audit(np.zeros((600, 3)), y[:600], n_classes=6).score().telling
 
 
+def test_a_class_unlike_the_targets_is_kept_and_marked():
+    x, y = domain(600, 0)
+    x[y == 0] += CENTRES[10] - CENTRES[0]
+    table = score_source(x, y, *domain(60, 1))
+    assert table.keep.mean() > 0.98 and ((table.reason == CANNOT_TELL) == (y == 0)).mean() > 0.97
+
+
+def test_sources_of_one_class_each_are_kept():
+    x, y = domain(300, 0, 3)
+    assert score_source(x, y, *domain(9, 1, 3, gap=0.5), sources=y).keep.all()
+
+
 def test_items_of_no_class():
     x, y = domain(900, 0)
     x[:250] = CENTRES[11] + np.random.default_rng(1).normal(size=(250, 24))

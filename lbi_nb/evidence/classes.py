@@ -114,14 +114,14 @@ def match(odds: np.ndarray) -> np.ndarray:
             break
     return claims / (1 + claims.sum(1, keepdims=True))
 
-# %% ../../nbs/40_evidence/07_classes.ipynb #33c1c86e
+# %% ../../nbs/40_evidence/07_classes.ipynb #34487269
 MOVED = 0.03  # the share of a source's classes that are mislabelled, before we look
 FAINT = 0.02  # the odds that a class does not resemble its own group
 
 def identify(groups: Groups, evidence: np.ndarray, prior: np.ndarray | None = None) -> np.ndarray:
     "The chance that each group is each class, given L and perhaps a `prior` chance. The rest is that of no class."
     own = groups.labels[:, None] == np.arange(evidence.shape[1])
-    rows, columns = evidence.any(1), evidence.any(0)
+    rows, columns = np.count_nonzero(evidence, 1) > 0, np.count_nonzero(evidence, 0) > 0
     if not rows.any():
         return own.astype(float) if prior is None else prior
     likelihood, moved = np.exp(evidence.clip(-12, 12), dtype=np.float64), MOVED

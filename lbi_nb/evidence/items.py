@@ -16,14 +16,14 @@ import numpy as np
 from .chance import best_z, chance_random, outside_view, own_view, sigmoid, softmax
 from .neighbours import average, nearest
 
-# %% ../../nbs/40_evidence/05_items.ipynb #db6dd3be
+# %% ../../nbs/40_evidence/05_items.ipynb #debd5fd9
 CLEAN_PRIOR = 8.0  # nats that a noise rate of 1 costs, so that few labels do not suggest noise by luck
 LEAST_NOISE = 1e-3  # no source is taken to be cleaner than this
 
 def fit_noise(
     views: np.ndarray, shares: np.ndarray, random: np.ndarray, floor: np.ndarray
 ) -> tuple[np.ndarray, float, float]:
-    "β, ρ and the mean log likelihood, for `views` of shape views x classes x rows. Each row lists its own label's class first."
+    "β, ρ and the mean log likelihood. `views` is views x classes x rows, and a row's first class is its label."
     sharpness, rate = np.maximum(floor, 2.5 / len(views)).astype(np.float32), 0.3
     for _ in range(10):
         p = softmax(np.tensordot(sharpness, views, 1) + np.log(shares), axis=0)
@@ -57,7 +57,7 @@ def best_fit(
             return sharp[0], max(sharp[1], min(4 / views.shape[2], 0.1))  # so that a single error can show
     return free[:2]
 
-# %% ../../nbs/40_evidence/05_items.ipynb #c65ddd8c
+# %% ../../nbs/40_evidence/05_items.ipynb #cf0ae18d
 CANDIDATES = 8  # the other classes that are followed for each item
 SHARPEN = 1.5  # the most by which β grows, as a share of itself
 CONFUSED = 20.0  # how many times likelier than at random one mistake can be
@@ -77,7 +77,7 @@ def class_chances(views: Sequence[np.ndarray], y: np.ndarray) -> tuple[np.ndarra
         return np.vstack([chosen, (1 - chosen.sum(0)).clip(min=1e-9)])
 
     counts = np.bincount(y, minlength=n_classes)
-    used = np.count_nonzero(counts)
+    used = int(np.count_nonzero(counts))
     scores = np.pad([view[rows, classes] for view in views], ((0, 0), (0, 1), (0, 0)))
     shares, random = listed(counts + 0.1), listed(counts + (counts > 0) * n / used + 0.1)
     sharpness, rate = best_fit(scores, shares, random, [0, *map(clustering, views[1:])])

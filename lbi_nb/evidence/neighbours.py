@@ -8,7 +8,7 @@ __all__ = ['NEIGHBOURS', 'LEAF', 'widest', 'nearest', 'average', 'in_order', 'de
 # %% ../../nbs/40_evidence/03_neighbours.ipynb #d8208b70
 import numpy as np
 
-# %% ../../nbs/40_evidence/03_neighbours.ipynb #41041d88
+# %% ../../nbs/40_evidence/03_neighbours.ipynb #a6e7930d
 NEIGHBOURS = 10
 LEAF = 1024  # the most rows that are searched exactly; a power of two
 
@@ -43,7 +43,7 @@ def average(values: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
     "The mean of `values` over each row's `neighbours`, of which the r-th nearest weighs 1 / r."
     closeness = 1 / np.arange(1, neighbours.shape[1] + 1, dtype=np.float32)
     shares = closeness / closeness.sum()
-    return sum(share * values[rows] for share, rows in zip(shares, neighbours.T, strict=True))
+    return np.asarray(sum(share * values[rows] for share, rows in zip(shares, neighbours.T, strict=True)))
 
 # %% ../../nbs/40_evidence/03_neighbours.ipynb #4450e8fe
 def in_order(x: np.ndarray, y: np.ndarray) -> np.ndarray:

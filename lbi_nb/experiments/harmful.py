@@ -46,7 +46,7 @@ def spoil(y: np.ndarray, harm: str, seed: int) -> np.ndarray:
     harmed, _ = relabel_classes(domain, seed=seed) if harm == "relabelled" else random_labels(domain, share, seed)
     return harmed.table.label.to_numpy(int)
 
-# %% ../../nbs/80_experiments/34_harmful.ipynb #552c4529
+# %% ../../nbs/80_experiments/34_harmful.ipynb #a4cd14b1
 def _image_domains(data: Path, dataset: str, task: str) -> tuple[Domain, Domain]:
     if dataset == "pacs":
         return source_and_target(data, dataset, task)
@@ -78,7 +78,7 @@ def _image_task(data: Path, dataset: str, task: str, arch: str | None, shots: in
     if dataset == "digits":
         source, target = digit_domains(seed)
         source, lost = wreck_digits(source, 0.4, seed) if harm == "off-domain" else (source, np.arange(0))
-        source_x, target_x = ({"pixels": np.reshape(domain.features, (-1, 64))} for domain in (source, target))
+        source_x, target_x = ({"pixels": np.asarray(domain.features).reshape(-1, 64)} for domain in (source, target))
         names = {}
     else:
         (source, target, source_x, target_x, names, _), lost = _embedded(data, dataset, task, arch), np.arange(0)
@@ -108,9 +108,11 @@ def spoiled_task(
     "One task. Images take `shots` target labels a class; text and tables take 30 at random."
     if shots is not None:
         return _image_task(data, dataset, task, arch, shots, harm, seed)
-    (problem, _, test, test_y), (source, target) = transfer_task(data, dataset, task, seed), source_and_target(data, dataset, task)
+    problem, _, test, test_y = transfer_task(data, dataset, task, seed)
+    source, target = source_and_target(data, dataset, task)
     given = truth = problem.source_y
     if dataset == "yoruba":
+        assert source.cells is not None
         true = pd.read_csv(data / dataset / "train.csv").set_index("text")["true"].groupby("text").first()
         truth = label_ids(source.relabel(true[source.cells.text]), sorted({*source.classes, *target.classes}))
     if dataset == "heart":
@@ -143,7 +145,7 @@ def as_arrays(problem: Problem) -> Arrays:
     audit, target_x = problem.auditor
     return Arrays(audit.x, problem.source_y, target_x, problem.target_y)
 
-# %% ../../nbs/80_experiments/34_harmful.ipynb #7e284530
+# %% ../../nbs/80_experiments/34_harmful.ipynb #4bd95d01
 def compare_methods(task: SpoiledTask, rivals: list[str]) -> dict[str, dict[str, float]]:
     "The accuracy of our defaults, of four controls and of `rivals`, with the measures of those that weigh the source."
     problem, rows = task.problem, np.arange(len(task.problem.target_y))
@@ -157,5 +159,6 @@ def compare_methods(task: SpoiledTask, rivals: list[str]) -> dict[str, dict[str,
     results = {}
     for name, taught in lessons.items():
         right = fit_head(problem, target, taught)[0].predict(task.test) == task.test_y
-        results[name] = {"accuracy": round(100 * right.mean(), 2)} | (measure(task, scored[name]) if name in scored else {})
+        results[name] = {"accuracy": round(100 * right.mean(), 2)}
+        results[name] |= measure(task, scored[name]) if name in scored else {}
     return results

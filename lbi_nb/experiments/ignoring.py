@@ -35,7 +35,7 @@ from .transfer import CONVNEXT, OFFICE_TASKS
 from .transfer_tasks import TASKS
 from ..features.vectorisers import fit_vectoriser
 
-# %% ../../nbs/80_experiments/35_ignoring.ipynb #3729b172
+# %% ../../nbs/80_experiments/35_ignoring.ipynb #591d222c
 Results = dict[str, dict[str, dict[str, float]]]
 
 def harm_cell(data: Path, **cell: Any) -> Results:
@@ -43,20 +43,19 @@ def harm_cell(data: Path, **cell: Any) -> Results:
     task = spoiled_task(data, **cell)
     found, problem = compare_methods(task, list(RIVALS)), task.problem
     order = np.random.default_rng(cell["seed"]).permutation(len(task.truth))
-    rows = {"source": take(problem.source, order), "source_y": problem.source_y[order], "sources": problem.sources[order]}
-    before, after = (our_scores(p).weight >= KEEP_FROM for p in (problem, replace(problem, **rows)))
+    source, labels, sources = take(problem.source, order), problem.source_y[order], problem.sources[order]
+    shuffled = replace(problem, source=source, source_y=labels, sources=sources)
+    before, after = (our_scores(either).weight >= KEEP_FROM for either in (problem, shuffled))
     found["lbi-nb"]["changed by order"] = round(100 * (before[order] != after).mean(), 2)
     return {"methods": found}
 
-# %% ../../nbs/80_experiments/35_ignoring.ipynb #bf60c29c
-CONSTANTS = {
-    "neighbours": ["NEIGHBOURS", "LEAF"],
-    "chance": ["PENALTY", "RANDOM_ODDS", "LEAST_SIGNAL"],
-    "items": ["CLEAN_PRIOR", "LEAST_NOISE", "AS_GOOD", "CANDIDATES", "SHARPEN", "CONFUSED", "FEW", "CLEAR_LEAD", "NO_CLASS_BELOW"],
-    "values": ["TAILS", "PRICE", "WILD"],
-    "classes": ["APART", "GAP", "MOVED", "FAINT"],
-    "witnesses": ["HEARSAY"],
-}
+# %% ../../nbs/80_experiments/35_ignoring.ipynb #9028b3ff
+CONSTANTS = [
+    *("neighbours.NEIGHBOURS", "neighbours.LEAF", "chance.PENALTY", "chance.RANDOM_ODDS", "chance.LEAST_SIGNAL"),
+    *("items.CLEAN_PRIOR", "items.LEAST_NOISE", "items.AS_GOOD", "items.CANDIDATES", "items.SHARPEN", "items.FEW"),
+    *("items.CONFUSED", "items.CLEAR_LEAD", "items.NO_CLASS_BELOW", "values.TAILS", "values.PRICE", "values.WILD"),
+    *("classes.APART", "classes.GAP", "classes.MOVED", "classes.FAINT", "witnesses.HEARSAY"),
+]
 IDEAS = {
     "sharpening": ("items.SHARPEN", 0),
     "learned confusions": ("items.CONFUSED", 1),
@@ -69,11 +68,12 @@ IDEAS = {
 def constants_cell(data: Path, **cell: Any) -> Results:
     "The audit's measures on one task: as it is, under each change of a constant, and without each idea."
     task = spoiled_task(data, **cell)
-    (old, target_x), changes = task.problem.auditor, {"defaults": ("items.FEW", resolve_name("lbi_nb.evidence.items.FEW"))}
-    for path in (f"{module}.{name}" for module, names in CONSTANTS.items() for name in names):
+    old, target_x = task.problem.auditor
+    changes: dict[str, tuple[str, float]] = {}
+    for path in CONSTANTS:
         value, name = resolve_name(f"lbi_nb.evidence.{path}"), path.split(".")[1]
         changes |= {f"{name} / 2": (path, type(value)(value / 2)), f"{name} × 2": (path, 2 * value)}
-    found = {}
+    found = {"defaults": measure(task, our_scores(task.problem))}
     for method, (path, value) in (changes | IDEAS).items():
         with patch(f"lbi_nb.evidence.{path}", value):
             audit = Audit(old.x, task.problem.source_y, old.sources, None, old.name_scores, None, old.n_classes)
@@ -91,8 +91,8 @@ RIVAL_SETTINGS = {
 def tuning_cell(data: Path, **cell: Any) -> Results:
     "Each rival's measures on one task, at each value of its setting."
     task = spoiled_task(data, **cell)
-    tried = [(rival, value) for rival, values in RIVAL_SETTINGS.items() for value in values]
-    return {"methods": {f"{rival}, {at}": measure(task, RIVALS[rival](as_arrays(task.problem), at)) for rival, at in tried}}
+    arrays, tried = as_arrays(task.problem), [(name, at) for name, values in RIVAL_SETTINGS.items() for at in values]
+    return {"methods": {f"{name}, {at}": measure(task, RIVALS[name](arrays, at)) for name, at in tried}}
 
 # %% ../../nbs/80_experiments/35_ignoring.ipynb #e2192c88
 def paper_task_cell(data: Path, task: str, seed: int) -> Results:
@@ -111,7 +111,7 @@ def paper_task_cell(data: Path, task: str, seed: int) -> Results:
     predicted = {"logistic regression": best.predict(unseen), "lbi-nb": fit_frozen(problem).head.predict(x[2])}
     return {"methods": {name: {"accuracy": round(100 * (ids == y[2]).mean(), 2)} for name, ids in predicted.items()}}
 
-# %% ../../nbs/80_experiments/35_ignoring.ipynb #3ad32949
+# %% ../../nbs/80_experiments/35_ignoring.ipynb #f8c5f631
 VERSION, SEEDS = 2, range(20, 25)
 _pacs = {"dataset": "pacs", "task": TASKS["pacs"][1], "seed": SEEDS}
 _reviews = ["dvd→electronics", "kitchen_housewares→dvd"]
@@ -139,7 +139,7 @@ PARTS: dict[str, tuple[Callable[..., Results], list[dict[str, Any]]]] = {
     "harm": (harm_cell, COMPARED),
     "constants": (constants_cell, _CHOOSING + _WEAK),
     "tuning": (tuning_cell, [cell for cell in _CHOOSING if cell["harm"] in HARMS[1:4] or cell["task"] == "random"]),
-    "tasks": (paper_task_cell, grid(task=OFFICE_TASKS, seed=SEEDS)),
+    "tasks": (paper_task_cell, grid(task=OFFICE_TASKS, seed=SEEDS[:3])),
 }
 
 def ignoring_results(
