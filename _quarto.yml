@@ -19,6 +19,7 @@ website:
       - section: Start
         contents: [index.ipynb]
       - {section: Tutorials, contents: "00_tutorials/*.ipynb"}
+      - {section: Reference, contents: "03_reference/*.ipynb"}
       - {section: The papers, contents: "05_papers/*.ipynb"}
       - {section: Benchmarks, contents: "95_benchmarks/*.ipynb"}
       - section: Components

@@ -117,7 +117,7 @@ def _read_listed(folder: Path, classes: tuple[str, ...]) -> Domain:
         rows.append((files[name], folder.name, labels[fields[1]]))
     return Domain(pd.DataFrame(rows, columns=["item", "source", "label"]))
 
-# %% ../../nbs/10_data/15_benchmarks.ipynb #d661ae99
+# %% ../../nbs/10_data/15_benchmarks.ipynb #d569b3c4
 def read_folder(folder: Folder, data: str | Path) -> Domain:
     "All images of one domain, from the first complete copy below `data`."
     data, release, problems = Path(os.path.abspath(Path(data).expanduser())), folder.release, []
@@ -140,7 +140,10 @@ def _kept_classes(domain: Domain, benchmark: Benchmark) -> Domain:
         raise InputError(f"{domain.table.source.iloc[0]} has no class folder named {min(missing)}.")
     return domain[label_ids(domain, benchmark.classes) >= 0]
 
-def load_benchmark(benchmark: Benchmark | str, data: str | Path) -> dict[str, Domain]:
+def load_benchmark(
+    benchmark: Benchmark | str,  # A `Benchmark`, or its name, such as "office31"
+    data: str | Path,  # The folder of data sets
+) -> dict[str, Domain]:
     "The domains of `benchmark` by their short names, from a local copy below `data`."
     benchmark = get_benchmark(benchmark)
     return {folder.short: _kept_classes(read_folder(folder, data), benchmark) for folder in benchmark.folders}

@@ -24,7 +24,7 @@ from .storage import InputError
 if TYPE_CHECKING:
     from torch import Tensor
 
-# %% ../../nbs/10_data/03_domains.ipynb #7180a418
+# %% ../../nbs/10_data/03_domains.ipynb #0ddb7fbe
 Kind = Literal["images", "features", "text", "table"]
 
 def as_array(values: Any) -> np.ndarray:
@@ -37,7 +37,12 @@ class Domain:
     "Examples: a `table` of item, source and label, with their features `x` or their `cells`, or else image files."
     cells: pd.DataFrame | None = None
 
-    def __init__(self, table: pd.DataFrame, x: "ArrayLike | Tensor | None" = None, cells: pd.DataFrame | None = None):
+    def __init__(
+        self,
+        table: pd.DataFrame,  # The `item`, `source` and `label` of each example
+        x: "ArrayLike | Tensor | None" = None,  # Their features, with a row for each
+        cells: pd.DataFrame | None = None,  # Their texts, or their rows of a table
+    ) -> None:
         self.table, self.features, self.cells = table, None if x is None else as_array(x), cells
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -92,7 +97,10 @@ class Domain:
             contents = self.features
         return np.array([hashlib.sha256(bytes(content)).hexdigest()[:32] for content in contents], dtype="S32")
 
-    def relabel(self, labels: ArrayLike | Sequence[str]) -> "Domain":
+    def relabel(
+        self,
+        labels: ArrayLike | Sequence[str],  # One for each item, as text
+    ) -> "Domain":
         "The same items under other labels."
         return Domain(self.table.assign(label=np.asarray(labels, dtype=object)), self.features, self.cells)
 

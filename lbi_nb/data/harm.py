@@ -18,13 +18,17 @@ from .images import open_image
 from .splits import split
 from .storage import atomic_path, cache_folder
 
-# %% ../../nbs/10_data/13_harm.ipynb #2a40e2c1
+# %% ../../nbs/10_data/13_harm.ipynb #db9615e3
 Harmed = tuple[Domain, np.ndarray]
 
 def _with_labels(source: Domain, labels: np.ndarray) -> Harmed:
     return source.relabel(labels), labels != source.table.label.to_numpy()
 
-def random_labels(source: Domain, share: float = 0.4, seed: int = 0) -> Harmed:
+def random_labels(
+    source: Domain,  # The labelled items to spoil
+    share: float = 0.4,  # How many get a random label, which may happen to be the right one
+    seed: int = 0,  # Of both draws: the items, and their labels
+) -> Harmed:
     "Give `share` of the items a label drawn at random."
     rng = np.random.default_rng(seed)
     chosen = rng.permutation(len(source)) < share * len(source)
@@ -59,8 +63,10 @@ def wreck_images(domain: Domain, size: int = 224) -> Domain:
                 Image.fromarray(noisy.clip(0, 255).astype(np.uint8)).save(scratch, quality=90)
     return Domain(domain.table.assign(item=pd.Series(map(str, paths))))
 
-# %% ../../nbs/10_data/13_harm.ipynb #36f74107
-def digit_domains(seed: int = 0) -> tuple[Domain, Domain]:
+# %% ../../nbs/10_data/13_harm.ipynb #a6596e59
+def digit_domains(
+    seed: int = 0,  # Of the draw that parts the images
+) -> tuple[Domain, Domain]:
     "A source and a target of 1 x 8 x 8 digits, with no image in both."
     digits = load_digits()
     names = [f"digit {row}" for row in range(len(digits.target))]

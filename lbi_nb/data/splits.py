@@ -24,7 +24,7 @@ def class_ranks(labels: ArrayLike, groups: ArrayLike, seed: int) -> tuple[np.nda
     ranks, sizes = by_class.cumcount().sort_index(), by_class.transform("size").sort_index()
     return classes.to_numpy()[group_of_row], ranks.to_numpy()[group_of_row], sizes.to_numpy()[group_of_row]
 
-# %% ../../nbs/10_data/12_splits.ipynb #0f5cb7fe
+# %% ../../nbs/10_data/12_splits.ipynb #2ee2f44a
 def split_parts(labels: ArrayLike, groups: ArrayLike, ratios: Sequence[float], seed: int = 0) -> np.ndarray:
     "For each row, the number of the part that it falls in."
     if min(ratios) <= 0:
@@ -34,13 +34,21 @@ def split_parts(labels: ArrayLike, groups: ArrayLike, ratios: Sequence[float], s
     parts = np.searchsorted(np.cumsum(ratios)[:-1] / sum(ratios), (ranks + offsets[classes]) / sizes, side="right")
     return np.where(ranks == 0, 0, parts)
 
-def split(domain: Domain, ratios: Sequence[float] = (6, 2, 2), seed: int = 0) -> list[Domain]:
+def split(
+    domain: Domain,  # Labelled items; exact copies stay in one part
+    ratios: Sequence[float] = (6, 2, 2),  # The relative size of each part
+    seed: int = 0,  # Of the draw
+) -> list[Domain]:
     "`domain` in stratified parts of the sizes `ratios`."
     parts = split_parts(domain.table.label, domain.digests, ratios, seed)
     return [domain[parts == part] for part in range(len(ratios))]
 
-# %% ../../nbs/10_data/12_splits.ipynb #9942e5df
-def k_shot(domain: Domain, k: int, seed: int = 0) -> tuple[Domain, Domain]:
+# %% ../../nbs/10_data/12_splits.ipynb #f5875f0f
+def k_shot(
+    domain: Domain,  # Labelled items
+    k: int,  # How many to take from each class
+    seed: int = 0,  # Of the draw
+) -> tuple[Domain, Domain]:
     "`k` distinct items of each class (all, where it has fewer), and the items that are no copy of them."
     if k < 1:
         raise InputError(f"A k-shot split needs k of at least 1, not {k}.")

@@ -129,7 +129,7 @@ def verdict_cell(data: Path, task: str, shots: int, case: str, seed: int) -> dic
     trial = verdict_trial(source, target, shots, seed, case == "shuffled", case == "bursts", case == "with a pool")
     return {"methods": [{name: round(v, 4) if isinstance(v, float) else v for name, v in trial.items()}]}
 
-# %% ../../nbs/80_experiments/32_transfer.ipynb #a65e03ce
+# %% ../../nbs/80_experiments/32_transfer.ipynb #55ac754b
 VERSION = 1
 SEEDS, CONVNEXT = range(200, 205), "convnext_tiny.fb_in22k"
 CASES = ["random labels", "relabelled", "shuffled", "10 to 1", "95 to 5", "pool of 20", "stray pool"]
@@ -149,7 +149,8 @@ COMPARED = [
     *_cells("office31", shots=1),
     *_cells("office31", task=OFFICE_TASKS, shots=0, case="whole", seed=SEEDS[0]),
     *(cell for dataset in ("gas", "heart") for cell in _cells(dataset, case=_SPOILED)),
-    *(cell for dataset in ("wine", "yoruba", "crisis", "sentiment") for cell in _cells(dataset)),
+    *(cell for dataset in ("wine", "yoruba", "crisis") for cell in _cells(dataset)),
+    *_cells("sentiment", seed=SEEDS[:2]),
     *(cell for dataset in TEXTS[:2] for cell in _cells(dataset, _REPORT, case=_SPOILED[1], seed=SEEDS[0])),
 ]
 _IDEA_CELLS = [
@@ -160,7 +161,7 @@ _IDEA_CELLS = [
 _ASKING_CELLS = [
     *_cells("pacs", _REPORT, shots=0, arch=CONVNEXT, seed=SEEDS[:3]),
     *_cells("gas", _REPORT),
-    *_cells("crisis", _REPORT, seed=SEEDS[:2]),
+    *_cells("crisis", _REPORT, seed=SEEDS[:1]),
 ]
 _VERDICT_CELLS = [
     *grid(task=TASKS["pacs"][1], shots=3, case="shuffled", seed=range(200, 225)),

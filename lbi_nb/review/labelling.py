@@ -94,23 +94,20 @@ class _SourceQuestions:
         else:
             self.al.tell(row, label)
 
-# %% ../../nbs/75_review/07_labelling.ipynb #65cf24ac
+# %% ../../nbs/75_review/07_labelling.ipynb #da08632e
 _PAUSE = """<style>.lbi-answers { animation: lbi-pause 0.5s }
 @keyframes lbi-pause { from { pointer-events: none; opacity: 0.4 } to { pointer-events: none } }</style>"""
 
 class LabellingPanel(widgets.VBox):
-    """Shows one question at a time, and stores each answer at once, until there are `budget` labels in all.
-
-    `al` is a run that had unlabelled items, whose answers go to the table at `path` (default: answers.csv).
-    Or it is an `AMSAT`, with `texts` or `images` (files or Pillow images) for the rows of its X."""
+    "Shows one question at a time, and stores each answer at once, until there are `budget` labels in all."
 
     def __init__(
         self,
-        al: Run | AMSAT,
-        texts: Sequence[str] | None = None,
-        images: Pictures | None = None,
-        budget: int | None = None,
-        path: str | Path | None = None,
+        al: Run | AMSAT,  # A run that had unlabelled items, or an `AMSAT`
+        texts: Sequence[str] | None = None,  # For an `AMSAT`: the text of each row of its X
+        images: Pictures | None = None,  # For an `AMSAT`: a file or a Pillow image for each row
+        budget: int | None = None,  # How many labels to collect in all; None sets no limit
+        path: str | Path | None = None,  # For a run: the table of answers, by default answers.csv
     ) -> None:
         if (texts is not None or images is not None) if isinstance(al, Run) else path is not None:
             raise InputError("Give a run with path=FILE, or an AMSAT, which has its own path, with texts or images.")

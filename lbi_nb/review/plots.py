@@ -20,7 +20,7 @@ from ..data.storage import InputError
 from ..evidence.scoring import KEEP_FROM
 from .gallery import has_values, label_groups
 
-# %% ../../nbs/75_review/02_plots.ipynb #4fbb70bd
+# %% ../../nbs/75_review/02_plots.ipynb #7a78fa45
 KEPT, IGNORED = "#2a6f97", "#d1603d"
 
 def _axes(ax: Axes | None, height: float = 3.2) -> Axes:
@@ -33,7 +33,10 @@ def _as_text(name: object, limit: int = 32) -> str:
     text = str(name)
     return (text if len(text) <= limit else f"…{text[1 - limit :]}").replace("$", r"\$")
 
-def plot_weights(weights: pd.DataFrame, ax: Axes | None = None) -> Axes:
+def plot_weights(
+    weights: pd.DataFrame,  # The `weights` of a run or a callback
+    ax: Axes | None = None,  # The axes to draw on; by default those of a new figure
+) -> Axes:
     "A histogram of the weights."
     ax, bins = _axes(ax), np.linspace(0, 1, 21).tolist()
     for name, rows, colour in (("ignored", ~weights.keep, IGNORED), ("kept", weights.keep, KEPT)):
@@ -42,10 +45,14 @@ def plot_weights(weights: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax.legend(frameon=False, loc="upper center")
     return ax
 
-# %% ../../nbs/75_review/02_plots.ipynb #809c4064
+# %% ../../nbs/75_review/02_plots.ipynb #a54b47b3
 MOST_BARS = 32
 
-def plot_weights_by(weights: pd.DataFrame, by: str = "label", ax: Axes | None = None) -> Axes:
+def plot_weights_by(
+    weights: pd.DataFrame,  # The `weights` of a run or a callback
+    by: str = "label",  # The column to group by: "label" or "source"
+    ax: Axes | None = None,  # The axes to draw on; by default those of a new figure
+) -> Axes:
     "The mean weight of each `label` or `source`, lowest first. The labels of a regression are grouped into ranges."
     keys = label_groups(weights, has_values(weights)) if by == "label" else weights[by]
     groups = weights.weight.groupby(keys, observed=True).agg(["mean", "size"]).sort_values("mean")
@@ -58,8 +65,11 @@ def plot_weights_by(weights: pd.DataFrame, by: str = "label", ax: Axes | None = 
     ax.set(xlabel=f"mean weight{note}", ylabel=by, xlim=(0, 1), ylim=(len(shown) - 0.4, -0.6))
     return ax
 
-# %% ../../nbs/75_review/02_plots.ipynb #4d4b05f5
-def plot_weight_history(history: np.ndarray, ax: Axes | None = None) -> Axes:
+# %% ../../nbs/75_review/02_plots.ipynb #1922d3e9
+def plot_weight_history(
+    history: np.ndarray,  # The `history` of a run, or the `weight_history` of a callback
+    ax: Axes | None = None,  # The axes to draw on; by default those of a new figure
+) -> Axes:
     "The course of the weights: a sample of single items, and the means of those kept and ignored in the end."
     ax, kept = _axes(ax), history[-1] >= KEEP_FROM
     marker = "o" if len(history) == 1 else ""  # a line of one point has no length
@@ -72,7 +82,10 @@ def plot_weight_history(history: np.ndarray, ax: Axes | None = None) -> Axes:
     ax.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
     return ax
 
-def plot_drop_curve(metrics: Mapping[str, Any], ax: Axes | None = None) -> Axes:
+def plot_drop_curve(
+    metrics: Mapping[str, Any],  # The `metrics` of a run
+    ax: Axes | None = None,  # The axes to draw on; by default those of a new figure
+) -> Axes:
     "Accuracy, or the RMSE of a regression, as the lowest-weighted share of the source is dropped."
     if not (curve := metrics.get("drop_curve")):
         raise InputError("This run had no labels to be measured on, so it has no drop curve.")

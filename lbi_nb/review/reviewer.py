@@ -48,21 +48,18 @@ class ItemCard(widgets.VBox):
         self.label.layout.display = None if choice == "relabel" else "none"
         self.choice.disabled, self.accept.disabled = disabled, disabled or label == self.suggested
 
-# %% ../../nbs/75_review/06_reviewer.ipynb #7a2d04a6
+# %% ../../nbs/75_review/06_reviewer.ipynb #04e70577
 class Reviewer(widgets.VBox):
-    """Shows source items a page at a time, and stores your choices for `lbi fit --choices` or `fit_run(choices=...)`.
-
-    `weights` is a run, or the `weights` of a run or a callback, and `path` is the choices file. `classes` are labels
-    to offer besides those in use, and `x` holds the source's arrays, if they are pictures."""
+    "Shows source items a page at a time, and stores your choices for `lbi fit --choices` or `fit_run(choices=...)`."
 
     page_size = 12
 
     def __init__(
         self,
-        weights: Run | pd.DataFrame,
-        path: str | Path = "choices.csv",
-        classes: Sequence[str] = (),
-        x: ArrayLike | None = None,
+        weights: Run | pd.DataFrame,  # A run, or the `weights` of a run or a callback
+        path: str | Path = "choices.csv",  # The choices file
+        classes: Sequence[str] = (),  # Labels to offer besides those in use
+        x: ArrayLike | None = None,  # The source's arrays, if they are pictures
     ) -> None:
         self.items = weighed_items(weights, x)
         self.file, table = ChoicesFile(path, self.items), self.items.table
@@ -124,7 +121,10 @@ class Reviewer(widgets.VBox):
         self.pages = max(1, math.ceil(len(self.rows) / self.page_size))
         self.turn_to(0)
 
-    def turn_to(self, page: int) -> None:
+    def turn_to(
+        self,
+        page: int,  # Counted from 0; one beyond either end shows that end
+    ) -> None:
         "Show `page`, counted from 0, of the rows that pass the filters."
         with self._lock:
             if (page := min(max(page, 0), self.pages - 1)) != self.page:

@@ -15,13 +15,15 @@ from matplotlib.figure import Figure
 
 from ..data.storage import InputError
 
-# %% ../../nbs/75_review/08_sources.ipynb #a44dd3bc
+# %% ../../nbs/75_review/08_sources.ipynb #b9519bfc
 def _names(model: Any, needs: str) -> list[str]:
     if not hasattr(model, needs):
         raise InputError(f"This plot needs a fitted model that has {needs}, and this {type(model).__name__} has none.")
     return [str(name).replace("$", r"\$") for name in model.sources_]  # or Matplotlib would read them as maths
 
-def plot_peers(model: Any) -> Figure:
+def plot_peers(
+    model: Any,  # A fitted `PWMSTL`, or an `AMSAT`
+) -> Figure:
     "R, delta and omega of a fitted `PWMSTL` or an `AMSAT`."
     names = _names(model, "R_")
     size = 9, 2 + 0.25 * len(names)
@@ -36,7 +38,9 @@ def plot_peers(model: Any) -> Figure:
     figure.legend(loc="outside upper right", ncols=2, frameon=False)
     return figure
 
-def plot_trust(model: Any) -> Figure:
+def plot_trust(
+    model: Any,  # A fitted `PeerPool`
+) -> Figure:
     "The trust of a fitted `PeerPool` in each source, with its suspects in red, and tied sources in grey."
     names = _names(model, "trust_")
     figure, ax = plt.subplots(figsize=(5.5, 1 + 0.25 * len(names)), layout="constrained")
