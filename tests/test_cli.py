@@ -73,6 +73,14 @@ def test_a_frozen_fit_of_images_needs_no_fastai(lbi, folders):
     assert len(load_run("run").weights) == 36
 
 
+def test_a_scheduler_embeds_the_images(lbi, folders, monkeypatch, tmp_path):
+    distributed = pytest.importorskip("distributed")
+    monkeypatch.setenv("LBI_CACHE", str(tmp_path / "empty cache"))
+    with distributed.LocalCluster(1, threads_per_worker=1, processes=False, dashboard_address=None) as cluster:
+        lbi("fit", "source", "--out", "run", "--scheduler", cluster.scheduler_address, *SMALL)
+        assert cluster.scheduler.n_tasks > 0
+
+
 def test_embeddings_choices_and_seeds(lbi):
     for name, (x, y, _) in {"source": blobs(100, 0, 0.3), "target": blobs(20, 1), "test": blobs(40, 2)}.items():
         np.savez(name, features=x, labels=np.array(["=1+1", "007"])[y])

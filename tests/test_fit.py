@@ -9,7 +9,9 @@ import pytest
 from PIL import Image
 
 from lbi_nb.data.domains import array_domain, join_domains
+from lbi_nb.data.harm import digit_domains
 from lbi_nb.data.reading import load_domain
+from lbi_nb.data.splits import k_shot
 from lbi_nb.data.storage import InputError
 from lbi_nb.fit.fitting import fit_run
 from lbi_nb.fit.runs import TABLES, load_run
@@ -128,6 +130,17 @@ def test_regression_on_a_table(tmp_path):
 def test_a_column_that_gives_the_label_away_is_named():
     table = houses(120, 0).assign(label=lambda rows: np.where(rows.weight > 0.5, "heavy", "light"))
     assert any("'weight' gives the label away" in note for note in fit_run(table[20:], table[:20]).metrics["notes"])
+
+
+@pytest.mark.parametrize("target", ["digits", "other classes", None])
+def test_a_network_takes_a_pool_and_any_target(target):
+    source, mine = (k_shot(domain[domain.table.label < "3"], 30)[0] for domain in digit_domains())
+    shots, pool = k_shot(mine, 4)
+    names = {"digits": "{}", "other classes": "digit {}", None: "{}"}[target]
+    shots = shots.relabel(shots.table.label.map(names.format)) if target else None
+    run = fit_run(source, shots, arch="small_cnn", unlabelled=pool, epochs=4, gamma=0.5)
+    assert run.metrics["path"] == "three-level" and ("accuracy" in run.metrics) == bool(target)
+    assert (run.predictions.label == pool.table.label.map(names.format)).mean() > 0.85
 
 
 @pytest.mark.parametrize(

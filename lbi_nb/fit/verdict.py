@@ -46,12 +46,13 @@ def mean_gain(gains: np.ndarray, groups: np.ndarray, trained: float = 1.0, unit:
     n = sizes.sum() ** 2 / (sizes**2).sum()
     return Gain(float(means[group].mean()), float((means[group] ** 2).mean()), float(n), float(trained), unit)
 
-# %% ../../nbs/70_fit/02_verdict.ipynb #634c441e
+# %% ../../nbs/70_fit/02_verdict.ipynb #32509d21
 def fall_in_rmse(errors: np.ndarray, rival: np.ndarray, groups: np.ndarray, trained: float = 1.0) -> Gain:
     "The `Gain` of a regression with these `errors` over one with the errors `rival`."
     ours, theirs = (math.sqrt(np.mean(each**2)) for each in (errors, rival))
     unit = theirs or ours or 1.0
-    return mean_gain((rival**2 - errors**2) / (unit * (ours + theirs or 1.0)), groups, trained, unit)
+    gain = mean_gain((rival**2 - errors**2) / (unit * (ours + theirs or 1.0)), groups, trained, unit)
+    return replace(gain, n=gain.n / (1 + 1 / trained)) if trained < 1 else gain
 
 # %% ../../nbs/70_fit/02_verdict.ipynb #b92bb0a2
 Outcome = Literal["helped", "hurt", "no_difference", "unclear", "ignored", "no_target", "unmeasured"]
