@@ -88,7 +88,7 @@ def _scan(rows: int, folder: Path) -> Callable[[], object]:
         (folder / str(row % 100) / f"{row}.jpg").touch()
     return partial(load_domain, folder)
 
-# %% ../../nbs/80_experiments/16_sizes.ipynb #affef568
+# %% ../../nbs/80_experiments/16_sizes.ipynb #b08623f5
 def _sources(rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     data = gaussian_sources([0.5, 1, 1.5, 2, 2.5], rows // 6)
     return data.X, keep_labels(data.y, data.domain, {f"source{k}": 0.1 for k in range(5)}), data.domain
@@ -103,7 +103,8 @@ def _amsat(rows: int, _: Path) -> Callable[[], object]:
     def label() -> None:
         al = AMSAT(X, y, domain, target="target")
         for number in range(20):
-            al.tell(al.ask(), number % 2)
+            if (row := al.ask()) is not None:
+                al.tell(row, number % 2)
 
     return label
 
