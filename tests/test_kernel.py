@@ -13,14 +13,14 @@ from sklearn.metrics.pairwise import rbf_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from lbi_nb.data.storage import InputError
-from lbi_nb.experiments.kernels import cvxopt_kmm, gaussian_pair, weighted_mmd2
+from lbi_nb.experiments.kernels import Samples, cvxopt_kmm, weighted_mmd2
 from lbi_nb.kernel import kmm as kmm_module
 from lbi_nb.kernel.kmm import kmm
 from lbi_nb.kernel.mmd import mmd, mmd_test, squared_mmd
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=60)
 kernels = st.sampled_from(["linear", "rbf", "multi"])
-X, Y = gaussian_pair(80, 50, 4, 0.5, "float64", seed=0)
+X, Y = Samples(80, 50, 4, 0.5).draw(0)
 
 
 @st.composite
@@ -55,7 +55,7 @@ def test_kmm_is_feasible_even_when_stopped_early(pair, kernel, B, reg, eps):
 
 
 def test_the_unbiased_estimate_has_no_bias():
-    pairs = [gaussian_pair(6, 4, 3, 0, "float64", seed) for seed in range(400)]
+    pairs = [Samples(6, 4, 3, 0).draw(seed) for seed in range(400)]
     for kernel in ("linear", "rbf"):
         estimates = np.array([squared_mmd(*pair, kernel, 0.2, unbiased=True).item() for pair in pairs])
         assert abs(estimates.mean()) < 3 * estimates.std() / 20
@@ -102,7 +102,7 @@ class LargestTensor(TorchDispatchMode):
 
 def test_mmd_holds_one_block_at_a_time():
     with LargestTensor() as largest:
-        mmd(*gaussian_pair(700, 4000, 8, 0.1, "float32", seed=0))
+        mmd(*Samples(700, 4000, 8, 0.1, "float32").draw(0))
     assert largest.elements == 512 * 512
 
 
@@ -113,7 +113,7 @@ def test_single_precision_far_from_the_origin():
 @pytest.mark.parametrize("columns, shift", [(50, 0.3), (10, 0.5), (2, 1.5)])
 def test_kmm_reaches_the_objective_of_cvxopt(columns, shift):
     pytest.importorskip("cvxopt")
-    source, target = gaussian_pair(300, 200, columns, shift, "float64", seed=0)
+    source, target = Samples(300, 200, columns, shift).draw(0)
     gamma = 1 / (2 * columns)
     ours, theirs = kmm(source, target, gamma=gamma, reg=0), cvxopt_kmm(source, target, gamma)
     assert weighted_mmd2(source, target, gamma, ours) <= 1.01 * weighted_mmd2(source, target, gamma, theirs)
@@ -156,7 +156,7 @@ def test_regularised_kmm_equals_its_closed_form_when_no_bound_is_met():
 @pytest.mark.parametrize("reg", [0, "auto"])
 def test_kmm_solves_for_every_row_of_awkward_input(kernel, reg):
     "1,001 rows, each repeated, in 3 columns of about a million, under a tight bound."
-    source, target = gaussian_pair(143, 100, 3, 1.0, "float64", seed=0)
+    source, target = Samples(143, 100, 3, 1.0).draw(0)
     weights = kmm(1e6 * np.tile(source, (7, 1)), 1e6 * target, kernel, B=2, reg=reg)
     assert weights.shape == (1001,) and weights.min() >= 0 and weights.max() <= 2
     assert weights[-143:] == pytest.approx(weights[:143], abs=0.02)
@@ -164,7 +164,7 @@ def test_kmm_solves_for_every_row_of_awkward_input(kernel, reg):
 
 
 def test_nystrom_weights_are_close_to_the_exact_ones(monkeypatch):
-    source, target = gaussian_pair(1500, 700, 10, 0.3, "float32", seed=0)
+    source, target = Samples(1500, 700, 10, 0.3, "float32").draw(0)
     exact = kmm(source, target)
     monkeypatch.setattr(kmm_module, "MAX_EXACT_ROWS", 1000)
     monkeypatch.setattr(kmm_module, "LANDMARKS", 200)

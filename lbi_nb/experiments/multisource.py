@@ -143,7 +143,7 @@ def mu_cell(task: str, seed: int, data: Path, tuned: Tuned) -> Cell:
         accuracy[f"{mu:.1f}"] = percent(model, split)
     return {"accuracy": accuracy}
 
-# %% ../../nbs/80_experiments/18_multisource.ipynb #cb6da9f6
+# %% ../../nbs/80_experiments/18_multisource.ipynb #31f4b9dc
 _TABLES = [
     *grid(condition=["diverse", "spoiled"], task=SLIDE_TASKS, seed=range(10)),
     *grid(condition=["10%", "50%", "95 to 5", "30 labels"], task=SLIDE_TASKS, seed=range(3)),
@@ -151,10 +151,14 @@ _TABLES = [
 ]
 _GROWING = grid(condition="growing", task="reviews/dvd", n_sources=[1, 3, 6, 13], seed=range(3))
 _PARTS = [
-    *grid(condition="diverse", task=SLIDE_TASKS, seed=range(2), method=list(PARTS)[:3]),
-    *grid(condition="95 to 5", task=SLIDE_TASKS, seed=range(2), method=list(PARTS)[2:]),
+    *grid(condition="diverse", task=SLIDE_TASKS, seed=0, method=list(PARTS)[:3]),
+    *grid(condition="95 to 5", task=SLIDE_TASKS, seed=0, method=list(PARTS)[2:]),
 ]
-_CONSTANTS = [*grid(task=TUNING, seed=0), *grid(task=TUNING[0], seed=range(1, 8))]
+_CONSTANTS = [
+    *grid(task="synthetic/tuning", seed=range(12)),
+    *grid(task=["spam/user1", "spam/user4", "spam/user6"], seed=range(2)),
+    *grid(task="reviews/books", seed=0),
+]
 
 def _ours(cells: list[dict]) -> list[dict]:
     return [cell | {"method_version": PEERPOOL_VERSION} for cell in cells]

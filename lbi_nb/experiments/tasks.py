@@ -24,7 +24,7 @@ from ..data.text import Collection, load_reviews, load_spam, tfidf
 from .runner import Cell, run_grid
 from ..features.images import embed
 
-# %% ../../nbs/80_experiments/17_tasks.ipynb #442cb03b
+# %% ../../nbs/80_experiments/17_tasks.ipynb #100f6a91
 SLIDE_TASKS = [
     *("synthetic/case1", "synthetic/case2", "spam/user7", "spam/user8", "spam/user3"),
     *("reviews/electronics", "reviews/toys", "reviews/music", "reviews/apparel", "reviews/dvd"),
@@ -37,9 +37,9 @@ TUNING = [
 _DISTANCES = {"case1": np.linspace(0.5, 5, 10), "case2": np.full(10, 1.5), "tuning": np.linspace(1, 3, 10)}
 
 def _office31(data: Path) -> Collection:
-    domains = [embed(domain, "resnet34.tv_in1k", exact=True) for domain in load_benchmark("office31", data).values()]
+    domains = load_benchmark("office31", data).values()
     table = pd.concat([domain.table for domain in domains])
-    X = normalize(np.vstack([np.asarray(domain.x) for domain in domains]))
+    X = normalize(np.vstack([np.asarray(embed(domain, "resnet34.tv_in1k", exact=True).x) for domain in domains]))
     images = Collection(X, pd.factorize(table.label, sort=True)[0], table.source.to_numpy(str))
     return images[~pd.Series(np.hstack([domain.digests for domain in domains])).duplicated().to_numpy()]
 

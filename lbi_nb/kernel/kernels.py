@@ -96,17 +96,13 @@ def median_gamma(rows: Rows, n_first: int) -> Tensor:
     distances = squared_distances(picked, picked)
     return (1 / distances.where(distances > 0, torch.nan).nanmedian()).nan_to_num(1.0)
 
-# %% ../../nbs/30_kernel/01_kernels.ipynb #4488a705
+# %% ../../nbs/30_kernel/01_kernels.ipynb #aff42b3e
 BANDWIDTHS = {"linear": (), "rbf": (1.0,), "multi": (0.25, 0.5, 1.0, 2.0, 4.0)}
 BLOCK = 512
 
 def blocks(n: int) -> list[slice]:
     "`range(n)` in pieces."
     return [slice(start, min(start + BLOCK, n)) for start in range(0, n, BLOCK)]
-
-def _exp(values: Tensor, factor: float | Tensor) -> Tensor:
-    "exp(factor * values). Base 2 is faster, and the floor keeps out subnormal numbers, which are very slow."
-    return (values * (factor / math.log(2))).clamp_(min=-80).exp2_()
 
 @dataclass(frozen=True)
 class Gram:
@@ -128,7 +124,7 @@ class Gram:
     def against(self, other: "Gram") -> Tensor:
         "The RBF kernel between these rows and those of `other`."
         distances = squared_distances(self.rows, other.rows)
-        first, *rest = (_exp(distances, -gamma) for gamma in self.gammas)
+        first, *rest = ((distances * (-gamma / math.log(2))).exp2_() for gamma in self.gammas)  # faster than exp
         return sum(rest, first) / len(self.gammas) if rest else first
 
     def upper_blocks(self) -> Iterator[tuple[slice, slice, Tensor]]:

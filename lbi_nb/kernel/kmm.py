@@ -37,7 +37,7 @@ def landmark_features(gram: Gram, count: int) -> np.ndarray:
         missed = (missed - np.square(new).sum(axis=0)).clip(min=1e-12)
     return features[:found].T
 
-# %% ../../nbs/30_kernel/05_kmm.ipynb #ad2789e2
+# %% ../../nbs/30_kernel/05_kmm.ipynb #2c8afbd7
 MAX_EXACT_ROWS, LANDMARKS = 12_000, 1024
 
 class _Moments(NamedTuple):
@@ -54,7 +54,7 @@ def _feature_moments(source: np.ndarray | sparse.csr_array, target: np.ndarray |
 def _exact_moments(source: Gram, target: Gram) -> _Moments:
     upper = np.empty((len(source), len(source)), dtype=np.float32)
     for i, j, block in source.upper_blocks():
-        upper[i, j] = block.numpy(force=True)
+        upper[i, j] = block.clamp_(min=1e-24).numpy(force=True)  # subnormal numbers would be very slow
     parts = [target[j] for j in blocks(len(target))]
     sums = [sum(source[i].against(part).sum(1).cpu().double() for part in parts) for i in blocks(len(source))]
     within_target = target.quadratic(torch.ones(len(target), 1)).item() / len(target) ** 2
@@ -78,7 +78,7 @@ def _in_single_precision_if_safe(gram: Gram) -> Gram:
         return gram
     return Gram((gram.rows * unit**0.5).float(), tuple(float(gamma) / unit for gamma in gram.gammas))
 
-# %% ../../nbs/30_kernel/05_kmm.ipynb #317445e1
+# %% ../../nbs/30_kernel/05_kmm.ipynb #a81337e7
 def _check_settings(B: float, reg: float | str, eps: float | None) -> None:
     if not 1 <= B < np.inf:
         raise InputError(f"B must be a finite number of at least 1, since the weights average 1; it is {B}.")
@@ -89,8 +89,8 @@ def _check_settings(B: float, reg: float | str, eps: float | None) -> None:
 
 @torch.no_grad()
 def kmm(
-    X_source: Sample,
-    X_target: Sample,
+    X_source: Sample,  # The rows to weigh: NumPy, SciPy sparse, pandas or torch
+    X_target: Sample,  # The rows to resemble, with the same columns
     kernel: str = "rbf",  # 'linear', 'rbf' or 'multi'
     gamma: float | None = None,  # The RBF bandwidth; the median heuristic if None
     B: float = 10.0,  # The largest weight

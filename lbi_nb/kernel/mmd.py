@@ -15,7 +15,7 @@ from torch import Tensor
 from ..data.storage import InputError
 from .kernels import Sample, check_finite, pooled_gram
 
-# %% ../../nbs/30_kernel/02_mmd.ipynb #01f70aef
+# %% ../../nbs/30_kernel/02_mmd.ipynb #7301b59d
 def _mean_weights(n: int, m: int) -> Tensor:
     "Three columns of weights on stacked rows: the mean of the first `n`, of the last `m`, and their difference."
     corners = torch.tensor([[1 / n, 0, 1 / n], [0, 1 / m, -1 / m]], dtype=torch.float64)
@@ -36,12 +36,18 @@ def squared_mmd(
     return squared.to(diagonal.dtype)
 
 @torch.no_grad()
-def mmd(X: Sample, Y: Sample, kernel: str = "rbf", gamma: float | None = None, unbiased: bool = False) -> float:
-    "The MMD (not its square) between the rows of `X` and of `Y`: NumPy, SciPy sparse, pandas or torch."
+def mmd(
+    X: Sample,  # One sample: NumPy, SciPy sparse, pandas or torch
+    Y: Sample,  # The other, with the same columns
+    kernel: str = "rbf",  # 'linear', 'rbf' or 'multi'
+    gamma: float | None = None,  # The RBF bandwidth; the median heuristic if None
+    unbiased: bool = False,  # Whether to take off the sampling variance of each mean
+) -> float:
+    "The MMD (not its square) between the rows of `X` and of `Y`."
     check_finite(X=X, Y=Y)
     return squared_mmd(X, Y, kernel, gamma, unbiased).clamp(min=0).sqrt().item()
 
-# %% ../../nbs/30_kernel/02_mmd.ipynb #45cb654b
+# %% ../../nbs/30_kernel/02_mmd.ipynb #08187d2f
 class MMDTest(NamedTuple):
     "The MMD of two samples, and the chance of one as large if they shared a distribution."
     mmd: float
@@ -49,7 +55,12 @@ class MMDTest(NamedTuple):
 
 @torch.no_grad()
 def mmd_test(
-    X: Sample, Y: Sample, kernel: str = "rbf", gamma: float | None = None, permutations: int = 999, seed: int = 0
+    X: Sample,  # One sample: NumPy, SciPy sparse, pandas or torch
+    Y: Sample,  # The other, with the same columns
+    kernel: str = "rbf",  # 'linear', 'rbf' or 'multi'
+    gamma: float | None = None,  # The RBF bandwidth; the median heuristic if None
+    permutations: int = 999,  # How many shuffles to compare with
+    seed: int = 0,  # Fixes the shuffles
 ) -> MMDTest:
     "A permutation test of whether `X` and `Y` come from the same distribution."
     if permutations < 1:

@@ -28,7 +28,7 @@ from .pwmstl import voting_models
 from .sampling import STRATEGIES, adaptive_shares, draw, expected_error
 from .sources import MINUS_ONE, as_column, check_features, encode_labels, gather_sources
 
-# %% ../../nbs/45_multisource/12_amsat.ipynb #37447c7f
+# %% ../../nbs/45_multisource/12_amsat.ipynb #c08d3a9f
 class LabellingJob:
     "The labels of several sources as they grow, with a committee that follows them."
 
@@ -97,7 +97,7 @@ class LabellingJob:
             yield
 
     def _answer(self, rows: Iterable[int], labels: Iterable[Label | None]) -> None:
-        answers = []
+        answers: list[Answer] = []
         for row, label in zip(rows, labels, strict=True):
             if not isinstance(row, Integral) or not 0 <= int(row) < len(self._marks):
                 raise InputError(f"{row!r} is not a row number from 0 to {len(self._marks) - 1}.")
@@ -109,29 +109,48 @@ class LabellingJob:
             has_label = self.committee.data.label >= 0
             self._record([new for new in answers if new.label is not None or not has_label[new.row]], store=True)
 
-    def tell(self, row: ArrayLike, label: ArrayLike) -> None:
-        "Give the `label` of `row`, or a list of labels for a list of rows. Telling again corrects."
+    def tell(
+        self,
+        row: ArrayLike,  # A row number, or a list of them
+        label: ArrayLike,  # Its label, or one for each
+    ) -> None:
+        "Give an answer. Telling again corrects."
         rows, labels = (np.atleast_1d(np.asarray(given, dtype=object)) for given in (row, label))
         if labels.shape != rows.shape or pd.isna(labels).any():
             raise InputError("Give one label for each row; to pass over a row, use skip.")
         self._answer(rows, labels)
 
-    def skip(self, row: ArrayLike) -> None:
-        "Pass over `row`, or a list of rows, and do not ask about it again. A label that it has already stays."
+    def skip(
+        self,
+        row: ArrayLike,  # A row number, or a list of them
+    ) -> None:
+        "Pass over `row`, and do not ask about it again. A label that it has already stays."
         self._answer(np.ravel(row), [None] * np.size(row))
 
-    def save(self, path: str | Path) -> None:
+    def save(
+        self,
+        path: str | Path,  # The answers file to write
+    ) -> None:
         "Store the answers so far. Pass `path` to the constructor to resume, and to store each answer as it comes."
         with locked(path):
             write_answers(path, self.answers)
 
-# %% ../../nbs/45_multisource/12_amsat.ipynb #a738db38
+# %% ../../nbs/45_multisource/12_amsat.ipynb #650bf07b
 class AMSAT(LabellingJob):
     """Choose source rows to label: `i = al.ask(); al.tell(i, label)`.
 
-    `X` holds the rows, each from a `domain`, of which `target` is the one to do well on. `y` holds the labels so far,
-    NaN or None where there is none, or is None for a cold start. `strategy` is a key of `STRATEGIES`, and `seed` fixes
-    its draws. Given `classes`, any other label is refused. `path` is the answers file. The rest are as in `PWMSTL`.
+    The settings from `mu` on are those of `PWMSTL`.
+
+    Args:
+        X: The rows of all sources and of the target.
+        y: The labels so far, NaN or None where there is none; or None for a cold start.
+        domain: Each row's domain.
+        target: The domain to do well on.
+        estimator: A classifier that takes sample weights; a linear SVM if None.
+        strategy: How rows are chosen: a key of `STRATEGIES`.
+        classes: If given, any other label is refused.
+        path: The answers file, from which a job resumes.
+        seed: Fixes the questions.
     """
 
     def __init__(
@@ -211,7 +230,10 @@ class AMSAT(LabellingJob):
     def ask(self) -> int | None: ...
     @overload
     def ask(self, n: int) -> list[int]: ...
-    def ask(self, n: int | None = None) -> int | list[int] | None:
+    def ask(
+        self,
+        n: int | None = None,  # How many rows to ask for at once
+    ) -> int | list[int] | None:
         "The next row to label, or None if none is left; with `n`, a list of up to `n` distinct rows."
         if n is not None and n < 0:
             raise InputError(f"Cannot ask for {n} rows.")
@@ -223,8 +245,11 @@ class AMSAT(LabellingJob):
         self.pending += asked
         return next(iter(asked), None) if n is None else asked
 
-    def predict(self, X: Sample) -> np.ndarray:
-        "The PW-MSTL vote, for the labels so far. The columns of a DataFrame are matched by name."
+    def predict(
+        self,
+        X: Sample,  # Rows like the sources'; the columns of a DataFrame are matched by name
+    ) -> np.ndarray:
+        "The PW-MSTL vote, for the labels so far."
         if self._columns and isinstance(X, pd.DataFrame) and list(X.columns) != self._columns:
             if missing := [name for name in self._columns if name not in X]:
                 raise InputError(f"X lacks the column {missing[0]!r}, which the sources have.")

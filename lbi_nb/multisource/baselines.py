@@ -19,7 +19,7 @@ from .peers import Committee, PeerSettings, proximity, row_weights, weighted_sco
 from .pwmstl import voting_models
 from .sources import Features, Sources
 
-# %% ../../nbs/45_multisource/05_baselines.ipynb #f6192232
+# %% ../../nbs/45_multisource/05_baselines.ipynb #89b18e64
 class Pooling(MultiSourceClassifier):
     "One classifier on the labelled rows of all sources."
 
@@ -43,7 +43,7 @@ class KMMPooling(Pooling):
         target: Hashable = None,
         estimator: BaseEstimator | None = None,
         *,
-        per_source: bool = False,
+        per_source: bool = False,  # Whether to match each source to the target alone
         reg: float | str = "auto",  # As in `kmm`
     ) -> None:
         super().__init__(target, estimator)

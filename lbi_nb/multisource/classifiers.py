@@ -71,7 +71,7 @@ def confidence(scores: np.ndarray) -> np.ndarray:
     second, best = np.moveaxis(np.sort(scores)[..., -2:], -1, 0)
     return (best - second) / 2
 
-# %% ../../nbs/45_multisource/02_classifiers.ipynb #d3573efa
+# %% ../../nbs/45_multisource/02_classifiers.ipynb #f16b2851
 class MultiSourceClassifier(ClassifierMixin, BaseEstimator):
     "What all multi-source estimators share: input checks, labels of any type, and scoring on labelled rows."
     __metadata_request__fit = {"domain": True}
@@ -93,8 +93,13 @@ class MultiSourceClassifier(ClassifierMixin, BaseEstimator):
     def _checked(self, X: Sample, reset: bool) -> Features:
         return check_features(X, self, reset, numbers=self._measures_distances or self.estimator is None)
 
-    def fit(self, X: Sample, y: ArrayLike, domain: ArrayLike | None = None) -> Self:
-        "Learn from the rows of `X`, each from a `domain`. `y` is NaN or None where a row has no label."
+    def fit(
+        self,
+        X: Sample,  # The rows of all sources and of the target
+        y: ArrayLike,  # Each row's label, in the target too; NaN or None where there is none
+        domain: ArrayLike | None = None,  # Each row's domain; if None, all rows are one source
+    ) -> Self:
+        "Learn from all the labelled rows, and from the target's unlabelled ones."
         if self.target is not None and domain is None:
             raise InputError(f"Pass domain= to fit, so that the rows of the target {self.target!r} can be found.")
         data = gather_sources(self._checked(X, reset=True), y, domain, self.target)
@@ -109,21 +114,35 @@ class MultiSourceClassifier(ClassifierMixin, BaseEstimator):
         check_is_fitted(self)
         return self._scores(self._checked(X, reset=False))
 
-    def decision_function(self, X: Sample) -> np.ndarray:
+    def decision_function(
+        self,
+        X: Sample,  # Rows with the columns given to `fit`
+    ) -> np.ndarray:
         "A score for each class; with two classes, one signed score that is positive for the second."
         scores = self._checked_scores(X)
         return (scores[:, 1] - scores[:, 0]) / 2 if len(self.classes_) == 2 else scores
 
-    def predict_proba(self, X: Sample) -> np.ndarray:
+    def predict_proba(
+        self,
+        X: Sample,  # Rows with the columns given to `fit`
+    ) -> np.ndarray:
         "The softmax of the scores; not calibrated."
         return softmax(self._checked_scores(X), axis=1)
 
-    def predict(self, X: Sample) -> np.ndarray:
+    def predict(
+        self,
+        X: Sample,  # Rows with the columns given to `fit`
+    ) -> np.ndarray:
         "The class with the best score."
         best = self._checked_scores(X).argmax(axis=1)
         return self.classes_[best]
 
-    def score(self, X: Sample, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
+    def score(
+        self,
+        X: Sample,  # Rows with the columns given to `fit`
+        y: ArrayLike,  # Each row's label, or NaN
+        sample_weight: ArrayLike | None = None,  # How much each row counts
+    ) -> float:
         "Accuracy on the rows that have a label."
         predicted = pd.Series(self.predict(X))
         labels = as_column(y, "y", len(predicted))

@@ -45,7 +45,7 @@ def column_emphasis(X: sparse.csr_matrix, label: np.ndarray, weight: np.ndarray)
     log_rates = np.log(normalize(1 + members @ (X != 0), norm="l1"))
     return np.sqrt(0.5 + 4 * log_rates.var(axis=0))
 
-# %% ../../nbs/45_multisource/07_features.ipynb #9b588e11
+# %% ../../nbs/45_multisource/07_features.ipynb #6a159063
 TOPICS, TOPIC_SCALE, TOPIC_COLUMNS = 100, 1.5, 20_000
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +63,10 @@ class WordFeatures:
 
 def word_features(X: Features, label: np.ndarray, weight: np.ndarray) -> WordFeatures | None:
     "The features for rows like `X`; None unless it is sparse, with many more rows and used columns than topics."
-    if not sparse.issparse(X) or min(X.shape[0], ((rows_with := X.getnnz(axis=0)) > 1).sum()) < WIDE:
+    if not sparse.issparse(X):
+        return None
+    rows_with = sparse.csr_matrix(X).getnnz(axis=0)
+    if min(X.shape[0], (rows_with > 1).sum()) < WIDE:
         return None
     columns = np.sort(np.argsort(-rows_with, kind="stable")[:TOPIC_COLUMNS])
     topics = randomized_svd(X[:, columns].astype(np.float32), TOPICS, n_iter=2, random_state=0)[2]

@@ -62,18 +62,21 @@ def adapt_to_target(
     label[~known] = np.where(surest(guesses, rounds[-1]), guesses.argmax(axis=1), -1)
     return TrainingRows(X, label, weight, in_target), offsets
 
-# %% ../../nbs/45_multisource/09_peerpool.ipynb #7845c258
+# %% ../../nbs/45_multisource/09_peerpool.ipynb #86131c20
 OWN_WEIGHT = 5  # of one of the target's own labels, where a trusted source's has 1
 
 class PeerPool(MultiSourceClassifier):
     """One self-trained classifier on the trusted sources and on any labelled rows of the target.
 
-    `target` is the `domain` of the target's rows, and `estimator` a classifier that takes sample weights (a linear SVM
-    if None). `enrich` builds word features from wide sparse rows. `self_training` holds the share of the target that
-    is labelled in each round. `adapt_shares` lets the target's class shares differ from the sources'.
-
     After `fit`, `trust_` follows `sources_`, from -1 (reversed) to 1 (sound), and `suspects_` names the bad ones.
     `tied_` names those that contradict each other with nothing to settle it; their `trust_` is 0.
+
+    Args:
+        target: The `domain` of the target's rows.
+        estimator: A classifier that takes sample weights; if None, a linear SVM on features of one scale.
+        enrich: Whether to build word features from wide sparse rows.
+        self_training: The share of the target that is labelled in each round.
+        adapt_shares: Whether the target's class shares may differ from the sources'.
     """
 
     def __init__(

@@ -17,7 +17,7 @@ from .classifiers import MultiSourceClassifier
 from .peers import Committee, Models, PeerSettings, importance, peer_vote, proximity, row_weights
 from .sources import Features, Sources
 
-# %% ../../nbs/45_multisource/04_pwmstl.ipynb #d47e257b
+# %% ../../nbs/45_multisource/04_pwmstl.ipynb #ed4d41b4
 def voting_models(committee: Committee) -> Models:
     "Every source's classifier, provided that at least one of them can vote."
     if all(model is None for model in committee.models()):
@@ -27,10 +27,17 @@ def voting_models(committee: Committee) -> Models:
 class PWMSTL(MultiSourceClassifier):
     """Peer-weighted vote of one classifier a source. `R_`, `delta_` and `omega_` are in the order of `sources_`.
 
-    `target` is the `domain` of the target's rows, and `estimator` a classifier that takes sample weights (a linear SVM
-    if None). A source keeps the share `mu` of its importance, and asks its peers when its confidence is below `b1`.
-    `beta1` favours accurate peers, and `beta2` sources with a small MMD, raised to the power `rho`. `kernel` serves
-    MMD and KMM; `B` and `reg` are those of `kmm`.
+    Args:
+        target: The `domain` of the target's rows.
+        estimator: A classifier that takes sample weights; a linear SVM if None.
+        mu: How much of its importance a source keeps; its peers get the rest.
+        b1: The confidence below which a source asks its peers.
+        beta1: How sharply R favours accurate peers.
+        beta2: How sharply delta favours near sources.
+        rho: The power of MMD in delta.
+        kernel: 'linear', 'rbf' or 'multi', for MMD and KMM.
+        B: KMM's largest weight; 1 turns KMM off.
+        reg: KMM's pull toward equal weights.
     """
     _measures_distances = True
 

@@ -135,9 +135,11 @@ def gather_sources(X: Features, y: ArrayLike, domain: ArrayLike | None, target: 
     source[in_source], names = pd.factorize(domains[in_source].infer_objects(), sort=True)
     return Sources(X, label, source, in_target, classes, np.asarray(names))
 
-# %% ../../nbs/45_multisource/01_sources.ipynb #a3a2a744
+# %% ../../nbs/45_multisource/01_sources.ipynb #e95d7ff7
 def leave_one_source_out(
-    y: ArrayLike, domain: ArrayLike, target: Hashable = None
+    y: ArrayLike,  # Each row's label, or NaN
+    domain: ArrayLike,  # Each row's domain
+    target: Hashable = None,  # The domain that is never held out
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     "A training and a test part for each source with labels: the `cv` of `GridSearchCV` or `cross_val_score`."
     data = gather_sources(np.empty((np.shape(y)[0], 0)), y, domain, target)
