@@ -62,8 +62,8 @@ def _timed(step: Callable[[], object]) -> Contender:
 
     return run
 
-# %% ../../nbs/80_experiments/13_steps.ipynb #1468c82a
-def through_callback(work: Workload, **paper: float | str) -> Contender:
+# %% ../../nbs/80_experiments/13_steps.ipynb #e889d727
+def through_callback(work: Workload, paper: dict | None = None) -> Contender:
     "Steps of a Learner: with the paper preset if its options are given, else plain."
     model, x, y = work.make()
 
@@ -108,16 +108,16 @@ def betty(work: Workload, tuned: bool) -> Contender:
     groups = lambda net: [{"params": net.parameters(), "lr": LR}]  # noqa: E731
     return _timed(betty_step(model, feeds, groups, LAM, tuned, work.precision))
 
-# %% ../../nbs/80_experiments/13_steps.ipynb #5e85d820
+# %% ../../nbs/80_experiments/13_steps.ipynb #c17d7d07
 def contenders(work: Workload) -> dict[tuple[str, str], Callable[[], Contender]]:
     "What makes each contender, by its precision and name."
     found: dict = {}
     for mixed in (False, True) if fast_precision(default_device()) else (False,):
         makers: dict[str, Callable[[Workload], Contender]] = {
             "plain step": through_callback,
-            "Eq. 4, ours": partial(through_callback, gamma=0.0, b="off"),
+            "Eq. 4, ours": partial(through_callback, paper={"gamma": 0.0, "b": "off"}),
             "Eq. 5, floor": floor,
-            "Eq. 5, ours": partial(through_callback, gamma=1.0),
+            "Eq. 5, ours": partial(through_callback, paper={"gamma": 1.0}),
         }
         if has_betty():
             makers["Eq. 5, Betty tuned"] = partial(betty, tuned=True)
