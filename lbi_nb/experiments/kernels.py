@@ -114,12 +114,12 @@ def kernel_cell(case: str, seed: int) -> Cell:
     threads = 2 if samples.heavy_tails else 1
     return {"figures": {name: alone(_measure, name, samples, seed, threads=threads) for name in contenders}}
 
-# %% ../../nbs/80_experiments/20_kernels.ipynb #a8a1c330
-SOURCES = {f"{count} sources": count for count in (50, 100, 200)}
+# %% ../../nbs/80_experiments/20_kernels.ipynb #c7c12bde
+SOURCES = {f"{count} sources": count for count in (50, 200)}
 ESTIMATORS = {"PeerPool": PeerPool, "PWMSTL": PWMSTL}
 
 def _measure_estimator(name: str, sources: int, seed: int) -> dict[str, float]:
-    data = gaussian_sources([1] * sources, rows=100, columns=100, classes=20, seed=seed)
+    data = gaussian_sources([1] * sources, rows=20_000 // sources, columns=100, classes=20, seed=seed)
     y, model = np.where(data.domain == "target", np.nan, data.y), ESTIMATORS[name]("target")
     return measured(lambda: model.fit(data.X, y, domain=data.domain).predict(data.X))[1]
 
