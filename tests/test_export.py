@@ -10,7 +10,7 @@ from helpers import colour_folders
 from PIL import Image
 
 from lbi_nb.data.storage import InputError
-from lbi_nb.evidence.head import CURVED, Head
+from lbi_nb.evidence.head import Head
 from lbi_nb.features.images import ImageVectoriser, Recipe
 from lbi_nb.features.vectorisers import GivenFeatures
 from lbi_nb.fit.export import export_onnx
@@ -67,9 +67,8 @@ def test_a_fine_tuned_network(tmp_path):
     np.testing.assert_allclose(served(predictor, tmp_path, x), predictor.probabilities(files), atol=1e-4)
 
 
-def test_a_curved_regression(tmp_path):
-    head, x = random_head({"features": 6}, 1, None), rng.normal(size=(5, 2, 3)).astype(np.float32)
-    head.landmarks["features"], head.weights[CURVED + "features"] = rng.normal(0, 0.4, (4, 7)), rng.normal(size=(4, 1))
+def test_a_regression_on_a_block_with_no_sphere(tmp_path):
+    head, x = Head({}, {}, {"features": rng.normal(size=(6, 1))}, np.ones(1)), rng.normal(size=(5, 2, 3)).astype("f4")
     predictor = Predictor(FrozenModel(GivenFeatures([2, 3]), head), [], "features", None, None)
     np.testing.assert_allclose(served(predictor, tmp_path, x)[:, 0], predictor.predict(x).label, atol=1e-4)
 
