@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,8 @@ from lbi_nb.data.storage import InputError
 from lbi_nb.evidence import scoring
 from lbi_nb.evidence.scoring import CANNOT_TELL, NO_CLASS, WRONG_CLASS, WRONG_LABEL, WRONG_SOURCE, Audit, score_source
 from lbi_nb.evidence.space import project
+from lbi_nb.experiments.harmful import measure, our_scores, spoiled_task
+from lbi_nb.experiments.ignoring import ignoring_results
 
 CENTRES = np.random.default_rng(0).normal(size=(12, 24))
 
@@ -225,6 +228,15 @@ X, Y = domain(60, 0)
 def test_bad_input_is_named(change, message):
     with pytest.raises(InputError, match=message):
         score_source(**{"source_x": X, "source_y": Y} | change)
+
+
+def test_stored_figures_come_from_todays_audit():
+    stored = ignoring_results("constants", "", Path(__file__).parents[1] / "results", budget=0)
+    rows = stored[(stored.dataset == "digits") & (stored.method == "defaults")]
+    assert len(rows) == 5 and set(rows.status) == {"done"}
+    for row in rows.itertuples():
+        task = spoiled_task(Path(), "digits", "digits", row.harm, row.seed, shots=6)
+        assert measure(task, our_scores(task.problem))["ignored"] == pytest.approx(row.ignored, abs=0.5)
 
 
 def test_scoring_imports_nothing_heavy():

@@ -40,7 +40,7 @@ def chance_close(errors: np.ndarray, values: np.ndarray, trust: np.ndarray) -> t
         fits.append(((1 - rates[best]) / seen[best], likelihood[best] + sound.sum()))
     return max(fits, key=lambda fit: fit[1])
 
-# %% ../../nbs/40_evidence/06_values.ipynb #c73a52a9
+# %% ../../nbs/40_evidence/06_values.ipynb #1a6369de
 WILD = 5.0  # an error on the tame scale: about 12 spreads
 
 def blend(views: list[np.ndarray], values: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -51,12 +51,17 @@ def blend(views: list[np.ndarray], values: np.ndarray, weights: np.ndarray) -> n
     gram = np.tensordot(weighted, stacked, ((0, 1), (0, 1))) + 1e-3 * np.eye(len(views))
     return mean + stacked @ np.linalg.solve(gram, np.tensordot(values - mean, weighted, 2))
 
+def _no_copies(x: np.ndarray, neighbours: np.ndarray) -> np.ndarray:
+    "`neighbours`, with the farthest in place of any copy: copies predict each other so well that all else looks wrong."
+    copies = np.stack([np.square(x[rows] - x).sum(1) < 1e-8 for rows in neighbours.T], axis=1)
+    return np.where(copies, neighbours[:, -1:], neighbours)
+
 def _predicted_by(known_x: np.ndarray, known_y: np.ndarray, x: np.ndarray) -> np.ndarray:
     return outside_view(known_x, tame(known_y)[0].clip(-2, 2), np.ones(len(known_y)), x)
 
 def judge_values(x: np.ndarray, y: np.ndarray, known: Known = ()) -> Judged:
     "Judge the values `y`, rows x columns, of two or more rows `x`, by each other and by `known` rows."
-    (values, median, spread), ridge, neighbours = tame(y), own_view(x, np.ones(len(x))), nearest(x)
+    (values, median, spread), ridge, neighbours = tame(y), own_view(x, np.ones(len(x))), _no_copies(x, nearest(x))
     bounded, outside = values.clip(-2, 2), [_predicted_by(*rows, x) for rows in known]
     own = [ridge(bounded), average(bounded, neighbours)]
     varied = values.any(1).mean() > 1 / 3

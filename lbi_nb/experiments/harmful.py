@@ -46,7 +46,7 @@ def spoil(y: np.ndarray, harm: str, seed: int) -> np.ndarray:
     harmed, _ = relabel_classes(domain, seed=seed) if harm == "relabelled" else random_labels(domain, share, seed)
     return harmed.table.label.to_numpy(int)
 
-# %% ../../nbs/80_experiments/34_harmful.ipynb #a4cd14b1
+# %% ../../nbs/80_experiments/34_harmful.ipynb #606690f3
 def _image_domains(data: Path, dataset: str, task: str) -> tuple[Domain, Domain]:
     if dataset == "pacs":
         return source_and_target(data, dataset, task)
@@ -108,13 +108,13 @@ def spoiled_task(
     "One task. Images take `shots` target labels a class; text and tables take 30 at random."
     if shots is not None:
         return _image_task(data, dataset, task, arch, shots, harm, seed)
-    problem, _, test, test_y = transfer_task(data, dataset, task, seed)
+    problem, _, test, test_y = transfer_task(data, dataset, task, seed, arch=arch)
     source, target = source_and_target(data, dataset, task)
     given = truth = problem.source_y
     if dataset == "yoruba":
-        assert source.cells is not None
-        true = pd.read_csv(data / dataset / "train.csv").set_index("text")["true"].groupby("text").first()
-        truth = label_ids(source.relabel(true[source.cells.text]), sorted({*source.classes, *target.classes}))
+        mended = load_domain(data / dataset / "train.csv", label="true")
+        true = mended.table.label.groupby(mended.digests).first().loc[source.digests].to_numpy()
+        truth = label_ids(source.relabel(true), sorted({*source.classes, *target.classes}))
     if dataset == "heart":
         truth = np.where(source.table.source.str.contains("cleveland"), 1 - given, given)
     problem = replace(problem, source_y=spoil(given, harm, seed), pool=take(problem.pool, slice(0)))

@@ -4,9 +4,9 @@
 
 # %% auto #0
 __all__ = ['Results', 'CONSTANTS', 'IDEAS', 'RIVAL_SETTINGS', 'VERSION', 'SEEDS', 'COMPARED', 'PARTS', 'harm_cell',
-           'constants_cell', 'tuning_cell', 'paper_task_cell', 'ignoring_results', 'reproduce_ignoring']
+           'constants_cell', 'tuning_cell', 'ignoring_results', 'reproduce_ignoring']
 
-# %% ../../nbs/80_experiments/35_ignoring.ipynb #da602733
+# %% ../../nbs/80_experiments/35_ignoring.ipynb #93cdfe81
 import math
 import time
 from collections.abc import Callable
@@ -19,21 +19,16 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-from sklearn.linear_model import LogisticRegression
 
 from ..data.benchmarks import load_benchmark
-from ..data.domains import join_domains, label_ids
-from ..data.splits import split, without_copies
 from ..evidence.scoring import KEEP_FROM, Audit
 from ..evidence.space import take
-from ..evidence.transfer import Problem, fit_frozen
 from .harmful import HARMS, as_arrays, compare_methods, measure, our_scores, spoiled_task
 from .rivals import RIVALS, Scored
 from .runner import grid, run_grid
 from .statistics import mean_and_spread, plus_minus
-from .transfer import CONVNEXT, OFFICE_TASKS
+from .transfer import CONVNEXT
 from .transfer_tasks import TASKS
-from ..features.vectorisers import fit_vectoriser
 
 # %% ../../nbs/80_experiments/35_ignoring.ipynb #591d222c
 Results = dict[str, dict[str, dict[str, float]]]
@@ -94,27 +89,9 @@ def tuning_cell(data: Path, **cell: Any) -> Results:
     arrays, tried = as_arrays(task.problem), [(name, at) for name, values in RIVAL_SETTINGS.items() for at in values]
     return {"methods": {f"{name}, {at}": measure(task, RIVALS[name](arrays, at)) for name, at in tried}}
 
-# %% ../../nbs/80_experiments/35_ignoring.ipynb #e2192c88
-def paper_task_cell(data: Path, task: str, seed: int) -> Results:
-    "The defaults and logistic regression on one Office-31 task."
-    source, target = (load_benchmark("office31", data)[name] for name in task.split("→"))
-    train, valid, test = split(target, (6, 2, 2), seed)
-    domains, vectoriser = [without_copies(source, test), join_domains([train, valid]), test], fit_vectoriser([source])
-    x, y = [vectoriser(domain) for domain in domains], [label_ids(domain, target.classes) for domain in domains]
-    names = vectoriser.class_names(target.classes)
-    problem = Problem(x[0], y[0], np.zeros(len(y[0]), int), x[1], y[1], take(x[1], slice(0)), 31, names=names)
-
-    *known, unseen = (np.hstack(list(problem.blank.features(part).values())) for part in x)
-    rows, labels, cut = np.vstack(known), np.concatenate(y[:2]), -len(valid)
-    models = [LogisticRegression(C=c, tol=1e-3).fit(rows[:cut], labels[:cut]) for c in (3, 30, 300)]
-    best = max(models, key=lambda model: model.score(rows[cut:], labels[cut:])).fit(rows, labels)
-    predicted = {"logistic regression": best.predict(unseen), "lbi-nb": fit_frozen(problem).head.predict(x[2])}
-    return {"methods": {name: {"accuracy": round(100 * (ids == y[2]).mean(), 2)} for name, ids in predicted.items()}}
-
-# %% ../../nbs/80_experiments/35_ignoring.ipynb #f8c5f631
+# %% ../../nbs/80_experiments/35_ignoring.ipynb #c946c4ab
 VERSION, SEEDS = 2, range(20, 25)
 _pacs = {"dataset": "pacs", "task": TASKS["pacs"][1], "seed": SEEDS}
-_reviews = ["dvd→electronics", "kitchen_housewares→dvd"]
 COMPARED = [
     *grid(dataset="cifar10n", task=["aggregate", "worst", "true"], shots=3, harm="none", seed=SEEDS),
     *grid(**_pacs, arch=[None, CONVNEXT], shots=1, harm=HARMS),
@@ -123,7 +100,7 @@ COMPARED = [
     *grid(dataset="gas", task=TASKS["gas"][1], harm=HARMS[:2], seed=SEEDS),
     *grid(dataset="heart", task=TASKS["heart"][1], harm="none", seed=SEEDS),
     *grid(dataset="yoruba", task="test", harm="none", seed=SEEDS),
-    *grid(dataset="sentiment", task=_reviews, harm=HARMS[:2], seed=SEEDS),
+    *grid(dataset="sentiment", task="dvd→electronics", arch="words", harm=HARMS[:2], seed=SEEDS),
 ]
 _CHOOSING = [
     *grid(dataset="digits", task="digits", shots=6, harm=HARMS, seed=101),
@@ -139,7 +116,6 @@ PARTS: dict[str, tuple[Callable[..., Results], list[dict[str, Any]]]] = {
     "harm": (harm_cell, COMPARED),
     "constants": (constants_cell, _CHOOSING + _WEAK),
     "tuning": (tuning_cell, [cell for cell in _CHOOSING if cell["harm"] in HARMS[1:4] or cell["task"] == "random"]),
-    "tasks": (paper_task_cell, grid(task=OFFICE_TASKS, seed=SEEDS[:3])),
 }
 
 def ignoring_results(
