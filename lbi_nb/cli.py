@@ -77,9 +77,9 @@ def _add_uses(command: Callable[..., argparse.ArgumentParser]) -> None:
     add = on_a_run("export", "write a trained model as one ONNX file", _EXPORT)
     add("file", metavar="FILE.onnx", help="the file to write")
 
-# %% ../nbs/90_command/02_cli.ipynb #e4a0494d
+# %% ../nbs/90_command/02_cli.ipynb #1d760d7f
 TABLES = ("office31", "imageclef", "officehome", "officecaltech", "fewshot", "sweeps", "tuning")
-OTHERS = ("ignoring", "transfer", "multisource", "amsat", "kernels")
+OTHERS = ("small", "ignoring", "transfer", "multisource", "amsat", "kernels")
 MODULES = dict.fromkeys(TABLES, "reproduce") | {name: name for name in OTHERS}
 
 def _add_reproduce(parser: argparse.ArgumentParser) -> None:
@@ -87,7 +87,7 @@ def _add_reproduce(parser: argparse.ArgumentParser) -> None:
     add("name", choices=MODULES, metavar="NAME", help=", ".join(MODULES))
     add("--data", default=None, metavar="DIR", help="the folder of data sets (default: $LBI_DATA, else the cache)")
     add("--out", default="results", metavar="DIR", help="the result files, which are not made again (default: results)")
-    add("--protocol", choices=["frozen", "paper"], help=f"for {', '.join(TABLES[:-1])} (default: frozen)")
+    add("--protocol", choices=["frozen", "small", "paper"], help=f"for {', '.join(TABLES[:-1])} (default: frozen)")
     add("--workers", type=_whole(1, 1024), metavar="N", help="cells to run at once (default: 1)")
     add("--budget", type=float, metavar="SECONDS", help="start no cell after this long")
 

@@ -67,7 +67,7 @@ def likely_mix(offers: np.ndarray, errors: np.ndarray, mix: np.ndarray) -> np.nd
     change = np.linalg.solve(np.linalg.inv(prior) + precision * offers @ offers.T, precision * offers @ errors)
     return (mix + change).clip(min=0).astype(np.float32)
 
-# %% ../../nbs/40_evidence/14_adapting.ipynb #54304b7a
+# %% ../../nbs/40_evidence/14_adapting.ipynb #447239f7
 PENALTIES, PENALTY_DOUBT = np.geomspace(0.003, 300, 8), 1.2
 LABEL_WEIGHT = 3.0  # of a labelled row, beside a row of the pool
 POOL_PENALTY = 2.0  # times the penalty for the labelled rows alone
@@ -83,7 +83,7 @@ class Target:
     "The target's rows `z`: first those with the values `y`, which are one-hot for classes, and then the pool."
 
     def __init__(self, z: Blocks, y: np.ndarray, topics: Mapping[str, np.ndarray], source: Blocks) -> None:
-        narrow = [name for name in z.keys() - topics.keys() if z[name].shape[1] <= WIDE]
+        narrow = [name for name in z.keys() - topics.keys() if z[name].shape[1] <= WIDE and y.shape[1] > 1]
         sample = take(source, slice(None, None, 1 + count_rows(source) // 20_000))
         maps = {name: whitening(sample[name], z[name]) for name in narrow}
         self.z, self.y, self.columns = z, y, Columns(z, maps | dict(topics))

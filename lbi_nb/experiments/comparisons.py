@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['make_setup', 'Comparison', 'run_comparisons']
 
-# %% ../../nbs/80_experiments/06_comparisons.ipynb #be392248
+# %% ../../nbs/80_experiments/06_comparisons.ipynb #81f52b0c
 import math
 import time
 from collections.abc import Mapping, Sequence
@@ -16,9 +16,11 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from sklearn.metrics import roc_auc_score
 
 from ..data.benchmarks import Benchmark, Folder, Parts, benchmark_parts, read_folder
 from ..data.domains import Domain
+from ..data.harm import random_labels
 from ..data.images import check_images
 from ..data.splits import without_copies
 from ..data.storage import InputError
@@ -48,14 +50,21 @@ def make_setup(
     source = _parts(benchmark, source_name, data, seed, None, backbone).train if source_name else train[[]]
     return Setup(without_copies(source, test), train, valid, protocol, seed), test
 
-# %% ../../nbs/80_experiments/06_comparisons.ipynb #d9eb21ef
+# %% ../../nbs/80_experiments/06_comparisons.ipynb #cb87bab2
 def _score(fits: Mapping[str, Any], images: Benchmark, data: Path, **cell: Any) -> dict[str, float]:
     task, test = make_setup(images, data, cell["task"], Protocol(**cell["protocol"]), cell["seed"], cell["shots"])
+    if spoiled := cell.get("spoiled"):
+        source, wrong = random_labels(task.source, spoiled, cell["seed"])
+        task = task._replace(source=source)
     learn = fits[cell["method"]](task, **cell["settings"])
     scored = {"valid": task.valid} if cell.get("tuning") else {"valid": task.valid, "accuracy": test}
-    return {name: accuracy_on(learn, part) for name, part in scored.items()}
+    scores = {name: accuracy_on(learn, part) for name, part in scored.items()}
+    for name in ("a", "b"):
+        if spoiled and cell["settings"].get(name) == "learned":
+            scores[f"auroc_{name}"] = round(roc_auc_score(~wrong, learn.learn_by_ignoring.weights[name]), 4)
+    return scores
 
-# %% ../../nbs/80_experiments/06_comparisons.ipynb #5425f24f
+# %% ../../nbs/80_experiments/06_comparisons.ipynb #65a9086d
 @dataclass(frozen=True)
 class Comparison:
     "`methods` on the `tasks` of `benchmark` (by default all), for each of `seeds`."
@@ -66,6 +75,7 @@ class Comparison:
     shots: int | None = None  # Training and validation images a class in the target; None is the whole split
     tasks: Sequence[str] | None = None  # Such as "A→W"; None is all
     tuning: bool = False  # Score on validation data alone, and never on the test data
+    spoiled: float = 0.0  # The share of the source that gets a random label
 
     def __post_init__(self) -> None:
         if unknown := set(self.tasks or ()) - set(self.benchmark.tasks):
@@ -87,6 +97,7 @@ class Comparison:
             "protocol": self.protocol._asdict(),
             "method_version": version,
             **({"tuning": True} if self.tuning else {}),
+            **({"spoiled": self.spoiled} if self.spoiled and uses_source else {}),
         }
 
     def _run_grid(self, path: str | Path, **options: Any) -> pd.DataFrame:

@@ -4,7 +4,7 @@
 
 # %% auto #0
 __all__ = ['FIRST', 'STATUSES', 'reproduce_office31', 'reproduce_imageclef', 'reproduce_officehome', 'reproduce_officecaltech',
-           'reproduce_fewshot', 'SWEEPS', 'EXPERIMENTS', 'results_file', 'table_results', 'reproduce_table',
+           'reproduce_fewshot', 'SWEEPS', 'EXPERIMENTS', 'results_file', 'headed', 'table_results', 'reproduce_table',
            'sweep_results', 'reproduce_sweeps', 'reproduce_tuning']
 
 # %% ../../nbs/80_experiments/08_reproduce.ipynb #9ff05841
@@ -25,7 +25,7 @@ from .methods import ablations, baselines, paper_lambda, table_methods
 from .protocols import Protocol, get_protocol
 from .tables import accuracy_table
 
-# %% ../../nbs/80_experiments/08_reproduce.ipynb #29597404
+# %% ../../nbs/80_experiments/08_reproduce.ipynb #0b5902b9
 FIRST = ("Full LBI", "Ablation 1", "Ablation 5")
 
 def results_file(out: str | Path, benchmark: Benchmark, protocol: Protocol, shots: int | None = None) -> Path:
@@ -34,7 +34,8 @@ def results_file(out: str | Path, benchmark: Benchmark, protocol: Protocol, shot
 
 STATUSES = ("done", "stale", "failed", "not run")
 
-def _headed(table: pd.DataFrame, results: pd.DataFrame, detail: str = "") -> pd.DataFrame:
+def headed(table: pd.DataFrame, results: pd.DataFrame, detail: str = "") -> pd.DataFrame:
+    "`table` under the name of the benchmark and protocol of `results`, with their cells counted in `attrs`."
     table = table.rename_axis(columns=f"{results.benchmark.iloc[0]}{detail}, {results.protocol.iloc[0]} protocol")
     table.attrs = {status: int((results.status == status).sum()) for status in STATUSES}
     return table
@@ -60,7 +61,7 @@ def reproduce_table(benchmark: Benchmark | str, *args: Any, **options: Any) -> p
     "Test accuracy of the 24 methods on every task of `benchmark`; the arguments are those of `table_results`."
     results = table_results(benchmark, *args, **options)
     shots = results.shots.iloc[0]
-    return _headed(accuracy_table(results), results, f" {shots}-shot" if shots else "")
+    return headed(accuracy_table(results), results, f" {shots}-shot" if shots else "")
 
 reproduce_office31 = partial(reproduce_table, "office31")
 reproduce_imageclef = partial(reproduce_table, "imageclef")
@@ -68,7 +69,7 @@ reproduce_officehome = partial(reproduce_table, "officehome")
 reproduce_officecaltech = partial(reproduce_table, "officecaltech")
 reproduce_fewshot = partial(reproduce_table, "office31", shots=3)
 
-# %% ../../nbs/80_experiments/08_reproduce.ipynb #225b68c8
+# %% ../../nbs/80_experiments/08_reproduce.ipynb #e1a4f31b
 SWEEPS = {"lam": (5e-4, 1e-3, 3e-3, 7e-3, 2e-2, 1e-1), "gamma": (1e-3, 1e-2, 1e-1, 1.0, 10.0)}
 
 def sweep_results(
@@ -98,9 +99,9 @@ def reproduce_sweeps(*args: Any, **options: Any) -> pd.DataFrame:
     "Average accuracy at each point of both sweeps; the arguments are those of `sweep_results`."
     results = sweep_results(*args, **options)
     averages = {"validation": accuracy_table(results, "valid").Average, "test": accuracy_table(results).Average}
-    return _headed(pd.DataFrame(averages), results)
+    return headed(pd.DataFrame(averages), results)
 
-# %% ../../nbs/80_experiments/08_reproduce.ipynb #32b6906b
+# %% ../../nbs/80_experiments/08_reproduce.ipynb #a9042848
 def _candidates(protocol: Protocol) -> list[tuple[str, str, Comparison]]:
     "What is tuned, a value for it, and the comparison that scores that value."
     plain = {name: ablations(paper_lambda(OFFICE31.name))[name] for name in ("Ablation 1", "Ablation 2")}
@@ -121,12 +122,12 @@ def reproduce_tuning(
 ) -> pd.DataFrame:
     "Mean validation accuracy for each value tried of each setting that is `tuned`."
     if not (protocol := get_protocol(protocol)).frozen:
-        raise InputError("The paper protocol takes its settings from the papers; only the frozen one is tuned.")
+        raise InputError("Only the frozen protocol is tuned; the others take their settings from the papers.")
     tuned, values, comparisons = zip(*_candidates(protocol), strict=True)
     results = run_comparisons(comparisons, data, Path(out) / f"tuning-{protocol.name}.jsonl", executor, budget)
     rows = pd.concat(results, keys=list(zip(tuned, values, strict=True)), names=["tuned", "value", None])
     means = rows.groupby(["tuned", "value"], sort=False).valid.agg(lambda scores: scores.mean(skipna=False))
-    return _headed(means.round(2).to_frame("validation"), rows)
+    return headed(means.round(2).to_frame("validation"), rows)
 
 # %% ../../nbs/80_experiments/08_reproduce.ipynb #661985e5
 EXPERIMENTS: dict[str, Callable[..., pd.DataFrame]] = {
