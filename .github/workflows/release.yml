@@ -15,8 +15,8 @@ jobs:
       contents: read
       id-token: write  # PyPI's trusted publishing
     steps:
-      - uses: actions/checkout@v4
-      - uses: actions/setup-python@v5
+      - uses: actions/checkout@v7
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
       - run: make dist
