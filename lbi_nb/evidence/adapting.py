@@ -19,13 +19,13 @@ from .ridge import Ridge
 from .selflabel import offset_doubt, pool_shares, self_label
 from .space import Blocks, centre_and_scale, count_rows, take
 
-# %% ../../nbs/40_evidence/14_adapting.ipynb #018d00c0
+# %% ../../nbs/40_evidence/14_adapting.ipynb #221d15dd
 FAINTEST = 1e-4  # whitening leaves directions with less than this share of the variance faint
 
 def whitening(*samples: np.ndarray) -> np.ndarray:
     "The map that whitens the mean of the covariances of `samples`."
     offsets = [x - x.mean(0) for x in samples if len(x)]
-    variances, axes = np.linalg.eigh(sum(x.T @ x / len(x) for x in offsets).astype(np.float64))
+    variances, axes = np.linalg.eigh(np.sum([x.T @ x / len(x) for x in offsets], 0, np.float64))
     return (axes / np.sqrt(variances.clip(min=0) / max(variances.sum(), 1e-12) + FAINTEST)).astype(np.float32)
 
 class Columns:
