@@ -53,7 +53,7 @@ def store(run: Run, out: str | Path, command: str = "") -> None:
     pool = "predictions.csv, " * bool(len(run.predictions))
     print(f"Wrote the model, weights.csv, cleaned.csv, {pool}metrics.json and report.html to {out}.")
 
-# %% ../nbs/90_command/01_commands.ipynb #2cd88db9
+# %% ../nbs/90_command/01_commands.ipynb #0fa88081
 def _short(word: object) -> str:
     path = Path(str(word))
     return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else word)
@@ -74,6 +74,17 @@ def _cluster(scheduler: str) -> Iterator[Executor]:
     with Client(scheduler) as client:
         yield client.get_executor()
 
+@contextmanager
+def _ranks() -> Iterator[int]:
+    "The number of this process among those that `torchrun` has started, or 0."
+    if "TORCHELASTIC_RUN_ID" not in os.environ:
+        yield 0
+        return
+    from lbi_nb.training.ranks import joined_ranks, own_rank
+
+    with joined_ranks():
+        yield own_rank()
+
 def fit(source: list[str], out: str, scheduler: str | None = None, **options: Any) -> None:
     "`fit_run` with the command's `options`, and then `store`."
     from lbi_nb.fit.fitting import fit_run
@@ -81,9 +92,10 @@ def fit(source: list[str], out: str, scheduler: str | None = None, **options: An
     check_free(out)
     if "arch" in options:
         options["arch"] = ",".join(options["arch"])
-    with _cluster(scheduler) if scheduler else nullcontext() as executor:
+    with _ranks() as rank, _cluster(scheduler) if scheduler else nullcontext() as executor:
         run = fit_run(source, checkpoints=Path(out).expanduser() / UNFINISHED, executor=executor, **options)
-    store(run, out, _command(source, options | {"out": out}))
+    if rank == 0:
+        store(run, out, _command(source, options | {"out": out}))
 
 # %% ../nbs/90_command/01_commands.ipynb #ba9ba938
 def demo(out: str | Path | None = None, seed: int = 0, epochs: int = 9) -> Run:

@@ -1,9 +1,12 @@
 """Two gloo processes against one."""
 
 import os
+import subprocess
+import sys
 from importlib.util import find_spec
 from unittest.mock import patch
 
+import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
@@ -14,6 +17,9 @@ from helpers import blobs, copy_of, learner, loader
 from torch.nn.parallel import DistributedDataParallel
 
 from lbi_nb.alignment.dan import DAN
+from lbi_nb.data.harm import digit_domains, random_labels
+from lbi_nb.data.splits import k_shot
+from lbi_nb.fit.runs import load_run
 from lbi_nb.ignoring.callback import LearnByIgnoring
 
 
@@ -70,3 +76,28 @@ def test_two_ranks_share_one_twin_and_one_weight_table(results):
     torch.testing.assert_close(first, second, rtol=0, atol=0)
     torch.testing.assert_close(first[0], train(LearnByIgnoring.paper), rtol=0, atol=2e-3)
     assert (first[0]["b.values"] < 1).any() and (first[1]["b.values"] < 1).sum() > 40
+
+
+def test_torchrun_shares_out_the_command_and_stores_one_run(tmp_path):
+    source, target = digit_domains()
+    (source, spoiled), (shots, rest) = random_labels(source[range(400)]), k_shot(target, 6)
+    for name, domain in {"source": source, "target": shots, "test": rest[range(200)]}.items():
+        np.savez(tmp_path / name, features=domain.features, labels=domain.table.label.to_numpy(str))
+    script = """
+import os, sys
+from lbi_nb.cli import main
+from lbi_nb.ignoring.finetune import Resumable
+
+Resumable.after_train = lambda self: open("steps" + os.environ["RANK"], "w").write(str(self.n_iter))
+sys.exit(main())
+"""
+    (tmp_path / "command.py").write_text(script)
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    fit = "fit source.npz --target target.npz --test test.npz --arch small_cnn --full --epochs 4 --out run"
+    command = [*torchrun, "--nproc-per-node=2", "command.py", *fit.split()]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300, check=False)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("Wrote the model") == 1
+    assert [(tmp_path / f"steps{rank}").read_text() for rank in range(2)] == ["7", "7"]  # 400 items, 2 x 32 a step
+    run = load_run(tmp_path / "run")
+    assert run.metrics["accuracy"]["lbi"] > 0.8 and (run.weights.keep != spoiled).mean() > 0.85

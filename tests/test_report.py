@@ -12,16 +12,19 @@ from typing import get_args
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import blobs, learner, loader
 
 from lbi_nb.cli import main
 from lbi_nb.data.reading import load_domain
 from lbi_nb.data.sheets import read_table
+from lbi_nb.data.storage import InputError
 from lbi_nb.fit.choices import apply_choices
 from lbi_nb.fit.runs import load_run
 from lbi_nb.fit.verdict import Outcome, verdict
+from lbi_nb.ignoring.callback import LearnByIgnoring
 from lbi_nb.review.advice import next_steps
 from lbi_nb.review.labelling import LabellingPanel
-from lbi_nb.review.report import report_html
+from lbi_nb.review.report import report_html, write_report
 from lbi_nb.review.reviewer import Reviewer
 
 
@@ -106,3 +109,15 @@ def test_the_report_imports_nothing_heavy():
     code = "import sys, lbi_nb.review.report; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
     assert "jinja2" in loaded and not {"torch", "matplotlib", "seaborn", "sklearn", "ipywidgets"} & set(loaded)
+
+
+def test_a_callback_has_a_report_once_it_has_trained(tmp_path):
+    learn, path = learner(cb := LearnByIgnoring(loader(*blobs(100, 0, flipped=0.3)))), tmp_path / "report.html"
+    for wrong, message in ((cb, "no weights until"), (learn, "not a Learner")):
+        with pytest.raises(InputError, match=message):
+            write_report(wrong, path)
+    learn.fit(2, 1e-2)
+    write_report(cb, path)
+    page, ignored = words(path.read_text()), (~cb.weights.keep).sum()
+    assert ignored > 20 and f"{ignored} of 100 source items are ignored" in page and "wrong label" in page
+    assert "weights.csv" not in page and "lbi fit" not in page

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['fingerprint', 'Resumable', 'fit_resumably', 'FineTuned', 'fine_tune']
 
-# %% ../../nbs/55_ignoring/11_finetune.ipynb #3491304d
+# %% ../../nbs/55_ignoring/11_finetune.ipynb #aa34b686
 import hashlib
 import time
 from collections.abc import Sequence
@@ -20,6 +20,7 @@ from fastai.callback.core import Callback
 from fastai.learner import Learner
 from fastcore.meta import delegates
 from torch import nn
+from torch.nn.parallel import DistributedDataParallel
 
 from .. import __version__
 from ..data.domains import Domain, align_classes, join_domains, label_ids
@@ -31,6 +32,7 @@ from .callback import LearnByIgnoring
 from .judging import choose_gamma
 from .learner import EPOCHS, SETTLE_FULL, fit_quietly, flat, frozen_fit, make_learner, pins_of
 from .models import SMALL_CNN, Blueprint, make_blueprint, start_from
+from ..training.ranks import from_first_rank, own_rank, rank_count
 from ..training.source import check_number
 
 # %% ../../nbs/55_ignoring/11_finetune.ipynb #3bb16e5a
@@ -43,7 +45,7 @@ def fingerprint(domains: Sequence[Domain], *settings: object) -> str:
         digest.update(setting.tobytes() if isinstance(setting, np.ndarray) else repr(setting).encode())
     return digest.hexdigest()[:32]
 
-# %% ../../nbs/55_ignoring/11_finetune.ipynb #8ca7b776
+# %% ../../nbs/55_ignoring/11_finetune.ipynb #173d4357
 class Resumable(Callback):
     "Seed each epoch, and keep the latest checkpoint in `folder`, if there is one."
     every = 15.0
@@ -57,12 +59,12 @@ class Resumable(Callback):
         return max((int(mark.name.partition(".")[0]) for mark in marks), default=0)
 
     def before_epoch(self) -> None:
-        torch.manual_seed(seed := hash((self.epoch_seed, self.epoch)))
+        torch.manual_seed(seed := hash((self.epoch_seed, self.epoch)) ^ own_rank())  # each rank draws other batches
         self.dls.train.rng.seed(seed)
 
     def after_validate(self) -> None:
         finishing = self.epoch + 1 == self.n_epoch and self.epochs_done()
-        if self.kept_in and (finishing or time.monotonic() - self.saved_at >= self.every):
+        if self.kept_in and not own_rank() and (finishing or time.monotonic() - self.saved_at >= self.every):
             older = sorted(self.kept_in.glob("*.pth"))
             try:
                 self.learn.save(name := str(self.epoch + 1))
@@ -81,9 +83,13 @@ def fit_resumably(learn: Learner, epochs: int, seed: int, folder: Path | None) -
             learn.load(str(done))
         except Exception as error:  # torch's reader has errors of every kind
             raise InputError(f"The checkpoint in {folder} is damaged: delete that folder to start again.") from error
-    fit_quietly(learn.add_cb(resumable), epochs, done)
+    if learn.opt is None:
+        learn.create_opt()  # from the model's blocks, which DDP's wrapper hides
+    model = learn.model
+    learn.model = DistributedDataParallel(model) if rank_count() > 1 else model
+    fit_quietly(learn.add_cb(resumable), epochs, done).model = model
 
-# %% ../../nbs/55_ignoring/11_finetune.ipynb #0c8c5248
+# %% ../../nbs/55_ignoring/11_finetune.ipynb #24d43efd
 class FineTuned(NamedTuple):
     "The trained `model` and its `blueprint`, the table of `weights` and their `history`, and the `gamma` in use."
     model: nn.Module
@@ -151,6 +157,7 @@ def fine_tune(
         x = np.concatenate([flat(blueprint.embed(part)) for part in (own, source)])
         callback.gamma = choose_gamma(x, np.r_[label_ids(own, classes), y], weights, len(classes))
 
+    own, head, weights, callback = from_first_rank((own, head, weights, callback))  # ranks may round differently
     learn = make_learner(blueprint, own, own[[]], callback, bs, seed)
     if head is not None and blueprint.images:
         start_from(learn.model, head)
