@@ -1,4 +1,7 @@
-"""Placement and randomness on a pretend CUDA device and a pretend MPS one. No real GPU is involved."""
+"""Placement and randomness: on NVIDIA's GPU if there is one, else on a pretend CUDA device and a pretend MPS one."""
+
+from contextlib import nullcontext
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -24,12 +27,32 @@ from lbi_nb.kernel.kmm import kmm
 from lbi_nb.kernel.mmd import mmd, mmd_test
 
 TINY = "test_resnet.r160_in1k"
+KINDS = ["cuda"] if (REAL := torch.cuda.is_available()) else ["cuda", "mps"]
 
 
-@pytest.fixture(params=["cuda", "mps"])
+class Gpu:
+    """A real GPU, which answers the same questions as a pretend one."""
+
+    def __init__(self):
+        torch.cuda.init()
+        self.name, self.generator = torch.device("cuda", 0), torch.cuda.default_generators[0]
+
+    def holds(self, tensor):
+        return tensor.is_cuda
+
+    @property
+    def operations(self):
+        return torch.cuda.memory_stats()["allocation.all.allocated"]
+
+
+def accelerator(kind):
+    return nullcontext(Gpu()) if REAL else pretend(kind)
+
+
+@pytest.fixture(params=KINDS)
 def device(request, tmp_path, monkeypatch):
     monkeypatch.setenv("LBI_CACHE", str(tmp_path / "cache"))
-    with pretend(request.param) as device:
+    with accelerator(request.param) as device:
         yield device
 
 
@@ -49,7 +72,7 @@ def test_the_pretend_device_fails_as_a_real_one(device):
     there, here = torch.ones(3, device=device.name), torch.ones(3)
     assert (there.device, (2 * there).device, there.cpu().device) == (device.name, device.name, here.device)
     for mistake in (lambda: there + here, lambda: here[there.long()], there.numpy):
-        with pytest.raises((RuntimeError, TypeError), match=device.name.type):
+        with pytest.raises((RuntimeError, TypeError), match=f"{device.name.type}|same device"):
             mistake()
     if device.name.type == "mps":
         pytest.raises(TypeError, there.double)
@@ -114,7 +137,7 @@ def test_the_command_fine_tunes_and_predicts(device, tmp_path, capsys):
     assert ",red," in capsys.readouterr().out and device.operations > before > 0
 
 
-@pytest.mark.parametrize("kind", ["cuda", "mps"])
+@pytest.mark.parametrize("kind", KINDS)
 def test_embedding_and_kernels_give_what_the_cpu_does(kind, tmp_path, monkeypatch):
     def results(where):
         monkeypatch.setenv("LBI_CACHE", str(tmp_path / where))
@@ -123,8 +146,9 @@ def test_embedding_and_kernels_give_what_the_cpu_does(kind, tmp_path, monkeypatc
         return [torch.as_tensor(value).cpu().double() for value in found], mmd_test(a, b)
 
     images = load_domain(colour_folders(tmp_path / "images", n=1))
-    expected, _ = results("cpu")
-    with pretend(kind) as device:
+    with patch("torch.cuda.is_available", lambda: False):
+        expected, _ = results("cpu")
+    with accelerator(kind) as device:
         found, test = results(kind)
         before = device.operations
         embed(images, TINY, 33)
