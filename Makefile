@@ -23,8 +23,9 @@ lab: .venv/.development
 
 # These two need Quarto on the PATH.
 docs: .venv/.development
-	rm -rf _proc
-	.venv/bin/nbdev_docs
+	rm -rf _proc _docs
+	.venv/bin/nbdev_proc_nbs  # nbdev_docs would also rewrite README.md
+	quarto render _proc --quiet && mv _proc/_docs _docs
 	LBI_SITE=_docs .venv/bin/pytest -q tests/test_site.py
 
 readme: .venv/.development
