@@ -36,7 +36,7 @@ def augment_images(images: Tensor) -> Tensor:
     grid = affine_grid(crops, list(images.shape), align_corners=False)
     return grid_sample(images.float(), grid, padding_mode="border", align_corners=False).round().byte()
 
-# %% ../../nbs/10_data/11_loaders.ipynb #880db9f7
+# %% ../../nbs/10_data/11_loaders.ipynb #41a47232
 PIXEL_BUDGET = 2 * 1024**3
 
 @dataclass(eq=False)
@@ -61,7 +61,8 @@ class Examples:
     def _images(self, files: list[File]) -> Tensor:
         kept = {} if self.decoded is None else self.decoded
         missing = [file for file in files if file not in kept]
-        fresh = dict(zip(missing, image_tensors(missing, self.size, self.levels), strict=True))
+        pictures = image_tensors(missing, self.size, self.levels)
+        fresh = dict(zip(missing, map(Tensor.contiguous, pictures), strict=True))  # which are quicker to stack
         if len(kept) * 3 * self.size**2 < PIXEL_BUDGET:
             kept |= fresh
         return torch.stack([fresh[file] if file in fresh else kept[file] for file in files])
