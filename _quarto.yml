@@ -10,6 +10,7 @@ format:
 
 website:
   page-navigation: true
+  search: {collapse-after: 6}  # so that every use of a name in the reference shows
   navbar:
     background: primary
     search: true
@@ -45,8 +46,7 @@ website:
             - 00_tutorials/03_text_sources.ipynb
             - 00_tutorials/04_what_to_label.ipynb
         - {section: Reference, contents: "03_reference/*.ipynb"}
-        - {section: Lessons, contents: "05_papers/0*.ipynb"}
-        - {section: Reproductions, contents: "05_papers/1*.ipynb"}
+        - {section: The papers, contents: "05_papers/*.ipynb"}
         - {section: Benchmarks, contents: "95_benchmarks/*.ipynb"}
     - {title: Data, contents: [{section: Data, contents: "10_data/*.ipynb"}]}
     - {title: Features, contents: [{section: Features, contents: "20_features/*.ipynb"}]}
