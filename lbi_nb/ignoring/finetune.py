@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['fingerprint', 'Resumable', 'fit_resumably', 'FineTuned', 'fine_tune']
 
-# %% ../../nbs/55_ignoring/11_finetune.ipynb #aa34b686
+# %% ../../nbs/55_ignoring/11_finetune.ipynb #6881bac4
 import hashlib
 import time
 from collections.abc import Sequence
@@ -28,7 +28,7 @@ from ..data.storage import InputError
 from ..evidence.head import Head
 from ..evidence.scoring import KEEP_FROM, Scores
 from ..features.backbones import DEFAULT_ARCH, DEFAULT_SIZE
-from .callback import LearnByIgnoring
+from .callback import STEP_SIZE, LearnByIgnoring
 from .judging import choose_gamma
 from .learner import EPOCHS, SETTLE_FULL, fit_quietly, flat, frozen_fit, make_learner, pins_of
 from .models import SMALL_CNN, Blueprint, make_blueprint, start_from
@@ -89,7 +89,7 @@ def fit_resumably(learn: Learner, epochs: int, seed: int, folder: Path | None) -
     learn.model = DistributedDataParallel(model) if rank_count() > 1 else model
     fit_quietly(learn.add_cb(resumable), epochs, done).model = model
 
-# %% ../../nbs/55_ignoring/11_finetune.ipynb #24d43efd
+# %% ../../nbs/55_ignoring/11_finetune.ipynb #64be2ab6
 class FineTuned(NamedTuple):
     "The trained `model` and its `blueprint`, the table of `weights` and their `history`, and the `gamma` in use."
     model: nn.Module
@@ -141,7 +141,7 @@ def fine_tune(
         raise InputError(f"{arch} cannot be fine-tuned on {source.kind}: train on them frozen.")
     blueprint = make_blueprint([source, own], classes, False, arch, size)
     settings: dict = {"settle": SETTLE_FULL} | kwargs if blueprint.images else kwargs
-    callback = LearnByIgnoring(source, **settings)
+    callback = LearnByIgnoring(source, **{"step_size": STEP_SIZE} | settings)
     pinned = pins_of(callback, len(source))
     if scores is None or (head is None and blueprint.images):
         fitted = frozen_fit(blueprint.embed(source), blueprint.embed(own), classes, pinned)

@@ -6,7 +6,7 @@
 __all__ = ['Domains', 'SETTLE_FULL', 'EPOCHS', 'ClassLoss', 'FusedAdam', 'CpuAutocast', 'mixed_precision', 'make_learner', 'flat',
            'frozen_fit', 'pins_of', 'StartHead', 'lbi_learner', 'fit_quietly']
 
-# %% ../../nbs/55_ignoring/10_learner.ipynb #5e715820
+# %% ../../nbs/55_ignoring/10_learner.ipynb #8df23b88
 import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -35,7 +35,7 @@ from ..data.storage import InputError
 from ..evidence.space import centre_and_scale
 from ..evidence.transfer import Fitted, Problem, fit_frozen
 from ..features.backbones import DEFAULT_ARCH, DEFAULT_SIZE, fast_precision
-from .callback import LearnByIgnoring
+from .callback import STEP_SIZE, LearnByIgnoring
 from .models import RADIUS, SMALL_CNN, Blueprint, make_blueprint, start_from
 from .plan import pinned_weights
 from ..training.source import check_choice, check_number
@@ -131,7 +131,7 @@ class StartHead(Callback):
             source, target = map(plan.embed, (callback.source_dl, self.dls.train.dataset.domain))
             start_from(callback.network, frozen_fit(source, target, plan.classes, pins_of(callback, len(source))).head)
 
-# %% ../../nbs/55_ignoring/10_learner.ipynb #af57c525
+# %% ../../nbs/55_ignoring/10_learner.ipynb #97ab50a2
 Domains = DomainLike | Sequence[DomainLike]
 SETTLE_FULL = 1 / 6
 
@@ -179,7 +179,7 @@ def lbi_learner(
     """
     check_choice("frozen", frozen, (True, False, None))
     check_number("bs", 1 if bs is None else bs, 1, whole=True)
-    callback = LearnByIgnoring(source, **kwargs)  # type: ignore[arg-type]
+    callback = LearnByIgnoring(source, **{"step_size": STEP_SIZE} | kwargs)  # type: ignore[arg-type]
     source, (target, valid) = load_domain(source), _hold_out(load_domain(target), valid, seed)
     if len(target.classes) < 2:
         raise InputError(f"The target needs at least two classes to train on, and has {target.classes}.")

@@ -83,7 +83,7 @@ class RowLoader:
             plain = [part.as_subclass(Tensor) if isinstance(part, Tensor) else part for part in batch]
             yield Batch(torch.as_tensor(rows, device=self.device), tuple(plain[:n_inputs]), tuple(plain[n_inputs:]))
 
-# %% ../../nbs/50_training/02_batches.ipynb #f6178b20
+# %% ../../nbs/50_training/02_batches.ipynb #86f0370b
 def batch_size(dl: Loader) -> int:
     "The batch size of a fastai or PyTorch loader."
     if not (size := dl.bs if isinstance(dl, DataLoader) else dl.batch_size):
@@ -100,6 +100,6 @@ def plan_batches(one_pass: Callable[[], np.ndarray], steps: int, bs: int) -> np.
         count += len(passes[-1])
     return np.concatenate(passes)[: steps * bs].reshape(steps, bs)
 
-def in_order(dl: Loader, rows: np.ndarray, device: torch.device | None) -> RowLoader:
-    "Each of `rows` once, without augmentation."
-    return RowLoader(dl, np.array_split(rows, -(-len(rows) // batch_size(dl))), device, augment=False)
+def in_order(dl: Loader, rows: np.ndarray, device: torch.device | None, least: int = 1) -> RowLoader:
+    "Each of `rows` once, without augmentation; the batch size is raised to `least`."
+    return RowLoader(dl, np.array_split(rows, -(-len(rows) // max(batch_size(dl), least))), device, augment=False)
