@@ -77,9 +77,9 @@ def _add_uses(command: Callable[..., argparse.ArgumentParser]) -> None:
     add = on_a_run("export", "write a trained model as one ONNX file", _EXPORT)
     add("file", metavar="FILE.onnx", help="the file to write")
 
-# %% ../nbs/90_command/02_cli.ipynb #1d760d7f
+# %% ../nbs/90_command/02_cli.ipynb #04c3fdb0
 TABLES = ("office31", "imageclef", "officehome", "officecaltech", "fewshot", "sweeps", "tuning")
-OTHERS = ("small", "ignoring", "transfer", "multisource", "amsat", "kernels")
+OTHERS = ("small", "ignoring", "learners", "transfer", "multisource", "amsat", "kernels")
 MODULES = dict.fromkeys(TABLES, "reproduce") | {name: name for name in OTHERS}
 
 def _add_reproduce(parser: argparse.ArgumentParser) -> None:

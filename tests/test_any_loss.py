@@ -116,8 +116,8 @@ def test_a_source_at_another_level_teaches_the_slope_alone():
     assert error(True) < error(False) / 3
 
 
-@pytest.mark.parametrize("step_size, passes", [(None, 2), (0.05, 5)])
-def test_the_defaults_take_no_pass_for_the_twin_or_the_guide(step_size, passes):
+@pytest.mark.parametrize("step_size, steps, passes", [("auto", 13, 2), (0.05, 10, 5)])
+def test_the_defaults_take_no_pass_for_the_twin_or_the_guide(step_size, steps, passes):
     class Counted(nn.Identity):
         def forward(self, x):
             calls.append(len(x))
@@ -128,8 +128,8 @@ def test_the_defaults_take_no_pass_for_the_twin_or_the_guide(step_size, passes):
     learn.fit(3, 1e-2)
     calls.clear()
     learn.fit(1, 1e-2)
-    per_step = (len(calls) - len(learn.dls.valid)) / 10
-    assert per_step == passes if step_size is None else per_step >= passes
+    per_step = (len(calls) - len(learn.dls.valid)) / steps
+    assert per_step == passes if step_size == "auto" else per_step >= passes
 
 
 def test_evidence_is_renewed_after_doubling_epochs_until_the_weights_settle():

@@ -169,7 +169,7 @@ def test_callbacks_that_rewrite_batches_and_outputs_apply_to_the_source(method):
     plumbed = learner(cbs, lambda: Boxed(*mlp()), doubled(blobs(48, 1)))
     plumbed.fit(1)
     assert_same(plain.model.state_dict(), plumbed.model.state_dict())
-    assert len(counted) == 6 + 4  # the target's training and validation batches
+    assert len(counted) == plain.train_iter + 4  # the target's training and validation batches
 
 
 @pytest.mark.parametrize("classes", ["abc", "b", "bz"])

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['STEP_SIZE', 'PAPER', 'LearnByIgnoring']
 
-# %% ../../nbs/55_ignoring/08_callback.ipynb #3c5e4a3e
+# %% ../../nbs/55_ignoring/08_callback.ipynb #032e8307
 import warnings
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, field
@@ -34,6 +34,7 @@ from lbi_nb.ignoring.judging import (
     label_kind,
     level_offset,
     read_features,
+    renewed,
 )
 from .levels import Levels, Step, evaluating, follow, make_twin, trainable
 from .plan import Mode, make_variables, pinned_weights, plan_epoch, quarter, weight_table
@@ -48,7 +49,7 @@ from ..training.source import SourceCallback, check_choice, check_number, exampl
 STEP_SIZE = 0.05
 PAPER: dict = {"lam": 5e-4, "gamma": 1.0, "evidence": False, "balance": False, "settle": None, "step_size": STEP_SIZE}
 
-# %% ../../nbs/55_ignoring/08_callback.ipynb #ab22643f
+# %% ../../nbs/55_ignoring/08_callback.ipynb #0a058133
 @dataclass(eq=False, repr=False)
 class LearnByIgnoring(SourceCallback):
     """Train on a source beside the learner's own data, and learn a weight for each source item.
@@ -56,7 +57,7 @@ class LearnByIgnoring(SourceCallback):
     Args:
         source_dl: A loader, or folders, tables or a `Domain`.
         guide_dl: Labelled target data that guides the hypergradient. None holds out a quarter of the training data.
-        steps: Batches in an epoch. None is one pass over the longer of source and target.
+        steps: Batches in an epoch. None is those of source and target together; with a `step_size`, of the longer.
         head: The module that belongs to the task, or its name. None finds it.
         pinned: A weight for each source item that you have decided on, and NaN for the rest.
         lam: The pull of the encoder toward its twin, which trains on the source alone.
@@ -67,7 +68,7 @@ class LearnByIgnoring(SourceCallback):
         balance: Whether to correct for a source with other class shares than the target, or another level.
         settle: The share of each fit's epochs after which the weights are frozen. None is never.
         step_size: How far the hypergradient moves a weight in a step; twice this in log-odds, after evidence.
-            None renews the evidence instead, with no twin and no guide; but it is 0.05 if you give a `guide_dl`,
+            "auto" renews the evidence instead, with no twin and no guide; but it is 0.05 if you give a `guide_dl`,
             `evidence=False` or `a="fixed"`.
     """
     guide_dl: "Data | None" = None  # in quotes, so that `help` does not spell each type out
@@ -80,7 +81,7 @@ class LearnByIgnoring(SourceCallback):
     evidence: bool | pd.DataFrame = True
     balance: bool = True
     settle: float | None = 1 / 3
-    step_size: float | None = None
+    step_size: float | Literal["auto"] = "auto"
 
     levels: Levels | None = field(default=None, init=False)  # all that is learned, from the first training step on
     levels_for: nn.Module | None = field(default=None, init=False)  # the model that it was learned with
@@ -96,7 +97,7 @@ class LearnByIgnoring(SourceCallback):
         check_number("lam", self.lam)
         check_number("gamma, unless it is 'auto',", 0 if self.gamma == "auto" else self.gamma)
         check_number("settle", 0 if self.settle is None else self.settle, high=1)
-        check_number("step_size", 0 if self.step_size is None else self.step_size)
+        check_number("step_size, unless it is 'auto',", 0 if self.step_size == "auto" else self.step_size)
 
     @classmethod
     def paper(
@@ -114,7 +115,7 @@ class LearnByIgnoring(SourceCallback):
     def three_levels(self) -> bool:
         "Whether the twin trains and the hypergradient moves the weights, until they settle."
         needed = self.guide_dl is not None or self.a == "fixed"
-        return needed or self.step_size is not None or not (isinstance(self.evidence, pd.DataFrame) or self.evidence)
+        return needed or self.step_size != "auto" or not (isinstance(self.evidence, pd.DataFrame) or self.evidence)
 
     # What has been learned
 
@@ -231,13 +232,13 @@ class LearnByIgnoring(SourceCallback):
     def _consult_evidence(self, levels: Levels) -> None:
         "Weigh the source by the evidence if that is due, and choose gamma when the source first takes part."
         scoring, weights = self._evidence_is_due(levels), levels.weights().numpy()
-        afresh = not levels.judged or weights.mean() < 0.1
+        afresh = not levels.judged or weights.mean() < 0.1  # a source that was ignored is not learned by heart
         choosing = self.gamma == "auto" and levels.b is not None and (not levels.history or (scoring and afresh))
         if scoring or choosing:
             table, gamma = self._judge(pinned_weights(self.pinned, len(weights)) if scoring else weights)
             levels.gamma = gamma if choosing else levels.gamma
             if table is not None:
-                levels.start_from(table)
+                levels.start_from(table if afresh else renewed(self.weights, table))
 
     def _settled(self, epoch: int) -> bool:
         return self.settle is not None and epoch >= self.settle * self.n_epoch
@@ -256,7 +257,7 @@ class LearnByIgnoring(SourceCallback):
         guide, turn = self.feeds.get("guide", target), len(levels.history) if self.settle else 0
         spare = quarter(target.targets, turn) if guide is target else np.arange(len(guide.targets))
         self.plan = plan = plan_epoch(levels, settled, spare)
-        self.train_on(plan.source_rows, held_out=plan.guide_rows if guide is target else None)
+        self.train_on(plan.source_rows, plan.guide_rows if guide is target else None, pooled=not self.three_levels)
         if len(plan.guide_rows):
             self.guide_batches = self.batches(guide, plan.guide_rows, len(self.dl))
         if levels.learned and not settled and not levels.judged:
@@ -333,6 +334,6 @@ class LearnByIgnoring(SourceCallback):
     def after_step(self) -> None:
         if (step := self.this_step) and step.traces:
             guide = [next(self.guide_batches) for _ in range(self.n_batches)]
-            size = STEP_SIZE if self.step_size is None else self.step_size
+            size = STEP_SIZE if self.step_size == "auto" else self.step_size
             step.upper_level(guide, self._losses, size * (2 if step.levels.judged else 1))
         self.this_step, self.n_batches = None, 0

@@ -89,7 +89,7 @@ def fit_resumably(learn: Learner, epochs: int, seed: int, folder: Path | None) -
     learn.model = DistributedDataParallel(model) if rank_count() > 1 else model
     fit_quietly(learn.add_cb(resumable), epochs, done).model = model
 
-# %% ../../nbs/55_ignoring/11_finetune.ipynb #64be2ab6
+# %% ../../nbs/55_ignoring/11_finetune.ipynb #d3c60877
 class FineTuned(NamedTuple):
     "The trained `model` and its `blueprint`, the table of `weights` and their `history`, and the `gamma` in use."
     model: nn.Module
@@ -131,7 +131,8 @@ def fine_tune(
         seed: Of the model and the batches.
         checkpoints: A folder through which an interrupted fit resumes.
 
-    The other settings are those of `LearnByIgnoring`. The controls are `a="off"`, with `b="off"` or `"fixed"`.
+    The other settings are those of `LearnByIgnoring`, with `step_size=0.05`; `"auto"` skips the three-level step.
+    The controls are `a="off"`, with `b="off"` or `"fixed"`.
     """
     check_number("epochs", epochs, 1, whole=True)
     check_number("bs", bs, 1, whole=True)
@@ -140,8 +141,8 @@ def fine_tune(
     if source.kind != ("features" if arch == SMALL_CNN else "images"):
         raise InputError(f"{arch} cannot be fine-tuned on {source.kind}: train on them frozen.")
     blueprint = make_blueprint([source, own], classes, False, arch, size)
-    settings: dict = {"settle": SETTLE_FULL} | kwargs if blueprint.images else kwargs
-    callback = LearnByIgnoring(source, **{"step_size": STEP_SIZE} | settings)
+    settings: dict = {"step_size": STEP_SIZE, **({"settle": SETTLE_FULL} if blueprint.images else {}), **kwargs}
+    callback = LearnByIgnoring(source, **settings)
     pinned = pins_of(callback, len(source))
     if scores is None or (head is None and blueprint.images):
         fitted = frozen_fit(blueprint.embed(source), blueprint.embed(own), classes, pinned)

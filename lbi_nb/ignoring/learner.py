@@ -131,7 +131,7 @@ class StartHead(Callback):
             source, target = map(plan.embed, (callback.source_dl, self.dls.train.dataset.domain))
             start_from(callback.network, frozen_fit(source, target, plan.classes, pins_of(callback, len(source))).head)
 
-# %% ../../nbs/55_ignoring/10_learner.ipynb #97ab50a2
+# %% ../../nbs/55_ignoring/10_learner.ipynb #086500b6
 Domains = DomainLike | Sequence[DomainLike]
 SETTLE_FULL = 1 / 6
 
@@ -208,7 +208,7 @@ def lbi_learner(
     return learn
 
 _settings = str(LearnByIgnoring.__doc__).partition("`Domain`.\n")[2]
-lbi_learner.__doc__ += f"\n    And those of `LearnByIgnoring`:\n{_settings}"
+lbi_learner.__doc__ += f"\n    And those of `LearnByIgnoring`, with `step_size={STEP_SIZE}`:\n{_settings}"
 
 # %% ../../nbs/55_ignoring/10_learner.ipynb #1f2533cd
 EPOCHS = 6

@@ -119,7 +119,7 @@ def check_choice(name: str, value: object, choices: tuple) -> None:
     if not isinstance(value, str | bool | np.bool_ | None) or value not in choices:
         raise InputError(f"{name} must be {', '.join(map(repr, choices[:-1]))} or {choices[-1]!r}, not {value!r}.")
 
-# %% ../../nbs/50_training/04_source.ipynb #3039d0bc
+# %% ../../nbs/50_training/04_source.ipynb #a466ba4e
 @dataclass(eq=False, repr=False)
 class SourceCallback(Callback):
     "Base of the callbacks that train on a source beside the target; call `next(self.source_batches)` once a batch."
@@ -155,16 +155,16 @@ class SourceCallback(Callback):
         "The batches of `loader`, with the learner's class ids and its callbacks' rewrites."
         return map(self.rewrites.batch, map(feed.translate, loader.batches(getattr(self.dls, "n_inp", -1))))
 
-    def train_on(self, source_rows: np.ndarray, held_out: np.ndarray | None = None) -> None:
-        "Train this epoch on `source_rows`, and on the learner's training rows less `held_out`."
+    def train_on(self, source_rows: np.ndarray, held_out: np.ndarray | None = None, pooled: bool = False) -> None:
+        "Train this epoch on `source_rows` and the learner's rows less `held_out`, for as many steps as if `pooled`."
         source, dl = self.feeds["source"], self.feeds["target"].dl
 
         def one_pass() -> np.ndarray:  # in the loader's own order, which honours weighted and sorted samplers
             order = np.fromiter(dl.get_idxs() if isinstance(dl, DataLoader) else dl.sampler, int)
             return order if held_out is None else order[~np.isin(order, held_out)]
 
-        longest = max(len(feed.targets) / batch_size(feed.dl) for feed in (source, self.feeds["target"]))
-        steps = self.steps or math.ceil(longest / rank_count())
+        lengths = [len(feed.targets) / batch_size(feed.dl) for feed in (source, self.feeds["target"])]
+        steps = self.steps or math.ceil((sum(lengths) if pooled else max(lengths)) / rank_count())
         if dl is self.dls.train:
             plan = plan_batches(one_pass, steps, batch_size(dl))
         else:  # under `distrib_ctx`, every rank holds the whole target
