@@ -23,7 +23,7 @@ from ..data.loaders import domain_dls
 from ..data.storage import InputError
 from ..features.backbones import Backbone
 
-# %% ../../nbs/80_experiments/04_protocols.ipynb #cdd31ac8
+# %% ../../nbs/80_experiments/04_protocols.ipynb #48ea5c36
 class Protocol(NamedTuple):
     "A model and its training schedule."
     name: str
@@ -42,7 +42,7 @@ class Protocol(NamedTuple):
         return self.width is not None
 
 PAPER = Protocol("paper")
-SMALL = Protocol("small", "resnet18.tv_in1k", size=48, bs=32, epochs=10, decay_at=8, steps=10)
+SMALL = Protocol("small", "resnet18.tv_in1k", size=48, bs=32, epochs=4, decay_at=3, steps=10)
 FROZEN = Protocol("frozen", width=128, lrs=(1e-2, 1e-3), epochs=5, decay_at=4, steps=40)
 
 def get_protocol(protocol: Protocol | str) -> Protocol:
