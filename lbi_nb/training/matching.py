@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['SHIFTS', 'PRICE', 'margins', 'chance_matched', 'match_z', 'chance_unmatched']
 
-# %% ../../nbs/50_training/05_matching.ipynb #a0776fb8
+# %% ../../nbs/50_training/05_matching.ipynb #d897bc08
 from collections.abc import Callable
 from itertools import product
 
@@ -17,7 +17,7 @@ from ..evidence.chance import chance_random
 from ..evidence.items import CLEAN_PRIOR, LEAST_NOISE
 from .batches import Batch
 
-# %% ../../nbs/50_training/05_matching.ipynb #abe657e3
+# %% ../../nbs/50_training/05_matching.ipynb #ff0ae39a
 SHIFTS = 8  # the labels against which each output is scored, and the least batch size that this wants
 
 def margins(losses: Callable[[Batch], Tensor], batch: Batch) -> Tensor:
@@ -27,7 +27,7 @@ def margins(losses: Callable[[Batch], Tensor], batch: Batch) -> Tensor:
     of_output, of_label = table[2:].mean(0), torch.stack([table[k].roll(k) for k in shifts[2:]]).mean(0)
     return torch.stack([of_output + of_label.roll(-k) - of_output.mean() - table[k] for k in (0, 1)], 1)
 
-# %% ../../nbs/50_training/05_matching.ipynb #2c0bddd7
+# %% ../../nbs/50_training/05_matching.ipynb #8e0be7d1
 PRICE = 0.02  # nats for each row that is taken to be wrong
 
 def _density(errors: np.ndarray) -> np.ndarray:
