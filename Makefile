@@ -2,6 +2,7 @@ PYTHON ?= python3
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
 ONE_THREAD := OMP_NUM_THREADS=1 MPLBACKEND=Agg
 PYTEST := pytest -q -n auto --dist worksteal
+WHEEL_TESTS ?= tests
 NEWEST := $(CURDIR)/.venv-newest/bin
 
 .PHONY: demo test lab docs readme dist test-wheel test-installs
@@ -41,7 +42,7 @@ dist: .venv/.development
 test-wheel: dist $(NEWEST)/python
 	$(NEWEST)/pip install --quiet --no-compile --upgrade fastai fastcore pytest pytest-xdist hypothesis dist/*.whl
 	$(NEWEST)/pip install --quiet --force-reinstall --no-deps dist/*.whl
-	$(ONE_THREAD) $(NEWEST)/$(PYTEST)
+	$(ONE_THREAD) $(NEWEST)/$(PYTEST) $(WHEEL_TESTS)
 
 test-installs: dist $(NEWEST)/python
 	set -e; for package in dist/*.whl dist/*.tar.gz git+file://$(CURDIR); do \

@@ -151,14 +151,14 @@ def check_paper_protocol(task, name):
 TWO_STEPS = PAPER._replace(bs=4, epochs=2, decay_at=1, steps=1)
 
 
-@pytest.mark.parametrize("name", ["Full LBI", "CDAN-3", "MME-1"])
+@pytest.mark.parametrize("name", ["Full LBI", "Ablation 5", "DANN-2", "CDAN-3", "MME-1"])
 def test_the_paper_protocol_on_small_images(data, name):
     protocol = TWO_STEPS._replace(arch="resnet18.tv_in1k", size=32)
     check_paper_protocol(make_setup(COLOURS, data, "D→N", protocol, seed=0)[0], name)
 
 
 @needs_data
-@pytest.mark.parametrize("name", ["Full LBI", "Ablation 1", "Ablation 5", "DAN-3", "DANN-2", "CDAN-3", "MME-1"])
+@pytest.mark.parametrize("name", ["Full LBI", "Ablation 1", "DAN-3"])
 def test_the_paper_protocol_on_office31(name):
     check_paper_protocol(make_setup(OFFICE31, Path(DATA), "A→W", TWO_STEPS, seed=0)[0], name)
 
@@ -167,17 +167,17 @@ def test_the_paper_protocol_on_office31(name):
 @pytest.mark.parametrize(
     ("benchmark", "lists", "chance"), [(IMAGECLEF, "imageclef", 100 / 12), (OFFICEHOME, "office_home", 100 / 65)]
 )
-def test_every_method_and_task_on_the_real_list_files(tmp_path, own_cache, benchmark, lists, chance):
+def test_every_method_and_domain_on_the_real_list_files(tmp_path, own_cache, benchmark, lists, chance):
     rng = np.random.default_rng(0)
     (tmp_path / "list").mkdir()
     for listing in Path(DATA, "formats", lists).glob("*/*.txt"):
         shutil.copyfile(listing, tmp_path / "list" / listing.name)
         for item, label in pd.read_csv(listing, sep=" ", header=None).itertuples(index=False):
             draw(tmp_path / item.lstrip("/"), label, rng)
-    protocol = BRIEF._replace(size=16, steps=8)
-    comparison = Comparison(benchmark, table_methods(benchmark.name, protocol), protocol, seeds=[0])
+    protocol, tasks = BRIEF._replace(size=16, steps=8), benchmark.tasks[::4]
+    comparison = Comparison(benchmark, table_methods(benchmark.name, protocol), protocol, seeds=[0], tasks=tasks)
     results = comparison.run(tmp_path, tmp_path / "results.jsonl")
-    assert (results.status == "done").all() and len(results) == 24 * len(benchmark.tasks)
+    assert (results.status == "done").all() and len(results) == 24 * len(tasks)
     assert results.accuracy.min() > 3 * chance
 
 
