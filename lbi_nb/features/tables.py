@@ -145,7 +145,7 @@ class TableVectoriser:
         "The vectoriser whose `state` this is."
         return cls([Column(**column) for column in settings["columns"]], settings["required"])
 
-# %% ../../nbs/20_features/07_tables.ipynb #90fb5ea1
+# %% ../../nbs/20_features/07_tables.ipynb #794feee0
 def fit_table_vectoriser(domains: Sequence[Domain], sample: int = 100_000) -> TableVectoriser:
     "The vectoriser for `domains`, the source first; it is scaled on at most `sample` rows of each."
     domains = [domain for domain in domains if len(domain)]
@@ -165,6 +165,8 @@ def fit_table_vectoriser(domains: Sequence[Domain], sample: int = 100_000) -> Ta
             log.info("Left out the column %r, whose values are all the same or never repeat.", name)
         else:
             columns.append(column)
+    if not filled[0]:
+        raise InputError(f"{domains[0].table.source.iloc[0]} has no column to learn from, beside its labels.")
     if not filled[0] & {column.name for column in columns}:
         raise InputError(
             f"No column of the source can serve for your rows: it has {sorted(filled[0])}, and they have "
