@@ -16,7 +16,7 @@ from typing import NoReturn
 
 from . import __version__
 
-# %% ../nbs/90_command/02_cli.ipynb #c49f36ff
+# %% ../nbs/90_command/02_cli.ipynb #57429a19
 _FIT = """Weigh every source item, train on the sound ones, and say whether the source helped.
 Each PATH or SOURCE is a folder with a folder of images for each class, a table (CSV, TSV, .xlsx or .jsonl), or an .npz
 file of features and labels. A table with a column of paths holds images, one with a text column holds text, and any
@@ -50,7 +50,7 @@ def _add_fit(parser: argparse.ArgumentParser) -> None:
     add("--out", required=True, metavar="DIR", help="where to write the run; an earlier run is never overwritten")
     add("--label", metavar="COLUMN", help="a table's column of labels (default: label, or another usual name)")
     add("--text", metavar="COLUMN", help="a table's column of texts (default: text)")
-    add("--task", choices=["classification", "regression"], help="regression predicts a number (default: classification)")
+    add("--task", choices=["classification", "regression"], help="classes (the default), or a number")
     several("--classes", metavar="NAME", help="source classes to predict even though you have no label for them")
     add("--choices", metavar="CSV", help="source items to keep, ignore or relabel")
     model = parser.add_argument_group("model")
