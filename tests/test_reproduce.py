@@ -137,7 +137,7 @@ def check_paper_protocol(task, name):
     "Two steps of the method `name`, the second at a tenth of the rates."
     protocol, method = task.protocol, table_methods("office31", task.protocol)[name]
     learn = method.fit(task, **method.settings)
-    adam = learn.opt.opt
+    adam = getattr(learn.opt, "opt", learn.opt)  # fastai 2.8 wraps it
     assert type(adam) is torch.optim.Adam
     assert [(group["lr"], group["weight_decay"]) for group in adam.param_groups] == [(1e-5, 5e-4), (1e-4, 5e-4)]
     start = Backbone(protocol.arch, protocol.size).parameters()

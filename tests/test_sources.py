@@ -272,7 +272,7 @@ def test_weights_can_start_from_score_source():
 
 def test_lbi_learner_takes_a_learners_options():
     source, target, rates = array_domain(*SOURCE[:2]), array_domain(*blobs(40, 1)[:2]), []
-    watch = Callback(before_step=lambda self: rates.append(self.opt.hypers[-1]["lr"]))
+    watch = Callback(before_step=lambda self: rates.append(self.opt.param_groups[-1]["lr"]))
     learn = quiet(lbi_learner(source, target, metrics=error_rate, cbs=watch, lr=0.02, a="off", steps=3))
     learn.fit(1)
     assert rates == [0.02] * 3 and learn.recorder.metric_names[3] == "error_rate"

@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['PAPER', 'SMALL', 'FROZEN', 'Classifier', 'Protocol', 'get_protocol', 'Setup', 'StepDecay', 'train', 'accuracy_on']
 
-# %% ../../nbs/80_experiments/04_protocols.ipynb #6a48bb09
+# %% ../../nbs/80_experiments/04_protocols.ipynb #07d0acdb
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple, TypeAlias
@@ -14,7 +14,6 @@ import numpy as np
 import torch
 from fastai.callback.core import Callback, TrainEvalCallback
 from fastai.learner import Learner
-from fastai.optimizer import OptimWrapper
 from numpy.typing import ArrayLike
 from torch import nn
 
@@ -22,6 +21,7 @@ from ..data.domains import Domain, align_classes
 from ..data.loaders import domain_dls
 from ..data.storage import InputError
 from ..features.backbones import Backbone
+from ..training.optimisers import FusedAdam, group_settings
 
 # %% ../../nbs/80_experiments/04_protocols.ipynb #48ea5c36
 class Protocol(NamedTuple):
@@ -61,7 +61,7 @@ class Setup(NamedTuple):
     protocol: Protocol
     seed: int
 
-# %% ../../nbs/80_experiments/04_protocols.ipynb #9cff5f5c
+# %% ../../nbs/80_experiments/04_protocols.ipynb #e5963cc8
 class StepDecay(Callback):
     "Divide the learning rates by ten as epoch `at` begins."
 
@@ -70,7 +70,8 @@ class StepDecay(Callback):
 
     def before_epoch(self) -> None:
         if self.epoch == self.at:
-            self.opt.set_hyper("lr", [group["lr"] / 10 for group in self.opt.hypers])
+            for group in group_settings(self.opt):
+                group["lr"] /= 10
 
 def _encoder(setup: Setup) -> tuple[nn.Module, int]:
     protocol, x = setup.protocol, setup.train.x
@@ -90,7 +91,7 @@ def train(setup: Setup, cbs: Sequence[Callback], head: Callable[[int, int], nn.M
     dls.train.rng.seed(setup.seed)
     encoder, width = _encoder(setup)
     model = nn.Sequential(encoder, head(width, len(dls.vocab))).to(dls.device)
-    adam = partial(OptimWrapper, opt=torch.optim.Adam, weight_decay=protocol.wd, fused=True)
+    adam = partial(FusedAdam, weight_decay=protocol.wd)
     learn = Learner(dls, model, nn.CrossEntropyLoss(), adam, splitter=_encoder_and_head, default_cbs=False)
     learn.add_cbs([TrainEvalCallback(), *cbs])
     learn.fit(protocol.epochs, list(protocol.lrs), cbs=StepDecay(protocol.decay_at))

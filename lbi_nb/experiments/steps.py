@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['LAM', 'LR', 'Contender', 'Workload', 'through_callback', 'floor', 'betty', 'contenders', 'time_steps']
 
-# %% ../../nbs/80_experiments/13_steps.ipynb #5e2c1504
+# %% ../../nbs/80_experiments/13_steps.ipynb #fd49e864
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -26,8 +26,9 @@ from .betty_peer import Feeds, betty_step, has_betty
 from .timing import alone, measured, now
 from ..features.backbones import default_device, fast_precision
 from ..ignoring.callback import PAPER, LearnByIgnoring
-from ..ignoring.learner import FusedAdam, mixed_precision
+from ..ignoring.learner import mixed_precision
 from ..training.batches import Batch
+from ..training.optimisers import FusedAdam
 
 # %% ../../nbs/80_experiments/13_steps.ipynb #e6fe2280
 LAM, LR = PAPER["lam"], 1e-4

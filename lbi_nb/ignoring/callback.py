@@ -5,7 +5,7 @@
 # %% auto #0
 __all__ = ['STEP_SIZE', 'PAPER', 'LearnByIgnoring']
 
-# %% ../../nbs/55_ignoring/08_callback.ipynb #032e8307
+# %% ../../nbs/55_ignoring/08_callback.ipynb #abd238d5
 import warnings
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, field
@@ -42,6 +42,7 @@ from .variables import weight_summary
 from ..training.batches import Batch, in_order
 from ..training.feeds import Data, Feed, make_feed
 from ..training.matching import SHIFTS
+from ..training.optimisers import copy_settings, learning_rates
 from ..training.ranks import from_first_rank, rank_count
 from ..training.source import SourceCallback, check_choice, check_number, example_losses
 
@@ -49,7 +50,7 @@ from ..training.source import SourceCallback, check_choice, check_number, exampl
 STEP_SIZE = 0.05
 PAPER: dict = {"lam": 5e-4, "gamma": 1.0, "evidence": False, "balance": False, "settle": None, "step_size": STEP_SIZE}
 
-# %% ../../nbs/55_ignoring/08_callback.ipynb #0a058133
+# %% ../../nbs/55_ignoring/08_callback.ipynb #b506cd3c
 @dataclass(eq=False, repr=False)
 class LearnByIgnoring(SourceCallback):
     """Train on a source beside the learner's own data, and learn a weight for each source item.
@@ -311,16 +312,15 @@ class LearnByIgnoring(SourceCallback):
         self.n_batches += 1
 
     def before_step(self) -> None:
-        levels, plan, hypers = self.learned, self.plan, list(self.opt.hypers)
+        levels, plan = self.learned, self.plan
         if not len(plan.source_rows):
             return
-        rates = {p: float(group["lr"]) for group, ps in zip(hypers, self.opt.param_lists, strict=True) for p in ps}
+        rates = learning_rates(self.opt)
         lrs = {name: rates[parameter] for name, parameter in trainable(self.network).items() if parameter in rates}
         step = Step(levels, self.network, lrs, len(plan.guide_rows) > 0, self.precision, self.estimators)
         source = [next(self.source_batches) for _ in range(self.n_batches)]
         if plan.pretrains and levels.twin_opt is not None:
-            for name in hypers[0].keys() & {"lr", "mom", "wd"}:
-                levels.twin_opt.set_hyper(name, [group[name] for group in hypers])
+            copy_settings(self.opt, to=levels.twin_opt)
             if not step.pretrain(source, self._twin_losses, self._encoder(), self.lam):
                 raise CancelStepException
         gamma = levels.gamma * (len(plan.source_rows) / len(levels.shared))  # skipped rows still count in the mean

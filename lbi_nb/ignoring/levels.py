@@ -6,7 +6,7 @@
 __all__ = ['Losses', 'Passes', 'trainable', 'make_twin', 'follow', 'gradient_of', 'add_gradient', 'overflowed', 'evaluating',
            'snapshot', 'Levels', 'Trace', 'mean_gradient', 'Step']
 
-# %% ../../nbs/55_ignoring/04_levels.ipynb #47ac7d99
+# %% ../../nbs/55_ignoring/04_levels.ipynb #2d14053e
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -16,26 +16,26 @@ from typing import NamedTuple
 
 import pandas as pd
 import torch
-from fastai.optimizer import Optimizer
 from torch import Tensor, nn
 
 from .estimates import Estimator, guide_precision
 from .hypergradient import Parameters, Pass, rates_for_a, rates_for_b
 from .variables import IgnoringVariables
 from ..training.batches import Batch
+from ..training.optimisers import Optimiser, clear_moments
 from ..training.ranks import from_all_ranks, rank_mean
 from ..training.source import linear_layers
 
-# %% ../../nbs/55_ignoring/04_levels.ipynb #356358fc
+# %% ../../nbs/55_ignoring/04_levels.ipynb #488c27aa
 def trainable(model: nn.Module) -> dict[str, Tensor]:
     "The parameters of `model` that are not frozen, by name."
     return {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
 
-def make_twin(model: nn.Module, head: nn.Module, opt: Optimizer, n_classes: int | None) -> tuple[nn.Module, Optimizer]:
+def make_twin(model: nn.Module, head: nn.Module, opt: Optimiser, n_classes: int | None) -> tuple[nn.Module, Optimiser]:
     "Copies of `model` and `opt`, with `n_classes` outputs if that is given."
     twin, twin_head, twin_opt = copy.deepcopy((model, head, opt))
     twin.zero_grad()
-    twin_opt.clear_state()
+    clear_moments(twin_opt)
     if n_classes is not None:
         last = linear_layers(twin_head)[-1]
         fresh = nn.Linear(last.in_features, n_classes).to(last.weight)
@@ -90,7 +90,7 @@ def snapshot(parameters: Parameters) -> dict[str, Tensor]:
     "A copy of `parameters`."
     return dict(zip(parameters, torch._foreach_mul(list(parameters.values()), 1.0), strict=True))
 
-# %% ../../nbs/55_ignoring/04_levels.ipynb #eb3084c3
+# %% ../../nbs/55_ignoring/04_levels.ipynb #14ebd87d
 class Levels(nn.Module):
     "The twin with its optimiser, A and B, and what is known of each source item. A or B is None if it is off."
 
@@ -100,7 +100,7 @@ class Levels(nn.Module):
         a: IgnoringVariables | None,
         b: IgnoringVariables | None,
         twin: nn.Module | None = None,
-        twin_opt: Optimizer | None = None,
+        twin_opt: Optimiser | None = None,
     ) -> None:
         super().__init__()
         self.twin, self.twin_opt, self.a, self.b, self.shared = twin, twin_opt, a, b, shared
