@@ -185,3 +185,17 @@ def test_office31(lbi):
     lbi("fit", office / "dslr", "--target", "target.csv", "--test", "test.csv", *options)
     metrics = load_run("run").metrics
     assert metrics["verdict"] == "The source helped." and metrics["accuracy"]["lbi"] > 0.6
+
+
+def test_a_scheduler_embeds_the_images_and_the_run_is_the_same(lbi, folders, tmp_path, monkeypatch):
+    distributed = pytest.importorskip("distributed")
+    fit = ["fit", "source", "--target", "target", "--arch", "resnet18.tv_in1k", "--size", 32]
+    options = {"n_workers": 1, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(local_directory=tmp_path, **options) as cluster:
+        monkeypatch.setenv("LBI_CACHE", str(tmp_path / "first"))
+        lbi(*fit, "--scheduler", cluster.scheduler_address, "--out", "spread")
+        assert cluster.scheduler.n_tasks > 0
+    monkeypatch.setenv("LBI_CACHE", str(tmp_path / "second"))
+    lbi(*fit, "--out", "here")
+    spread, here = (load_run(name).weights for name in ("spread", "here"))
+    assert spread.keep.equals(here.keep) and (spread.weight - here.weight).abs().max() < 1e-3

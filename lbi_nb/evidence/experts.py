@@ -43,7 +43,7 @@ class Lessons:
         means = self.averaging @ values
         return values - (means if len(means) == 1 else self.members @ means)
 
-# %% ../../nbs/40_evidence/13_experts.ipynb #4a13b270
+# %% ../../nbs/40_evidence/13_experts.ipynb #3cc6e1d8
 class Solver:
     "Ridge regressions on the block `z`. The penalty of a dense block is in units of its variance."
 
@@ -68,15 +68,17 @@ class Solver:
             spread[lessons.rows] = values
             return spread
 
-        def pulled_back(values: np.ndarray) -> np.ndarray:
-            return self.x.T @ on_every_row(lessons.weights[:, None] * lessons.centred(lessons.centred(values)))
+        def weighed(values: np.ndarray) -> np.ndarray:
+            return lessons.weights[:, None] * lessons.centred(lessons.centred(values))
 
-        def times(penalty: float, b: np.ndarray) -> np.ndarray:
-            return pulled_back((self.x @ b)[lessons.rows]) + penalty * b
-
-        wanted = pulled_back(lessons.y)
         if not isinstance(self.x, np.ndarray):
-            return [conjugate_gradients(partial(times, penalty), wanted) for penalty in penalties]
+            x = self.x[lessons.rows]  # so that rows which are left out cost no time
+
+            def times(penalty: float, b: np.ndarray) -> np.ndarray:
+                return x.T @ weighed(x @ b) + penalty * b
+
+            return [conjugate_gradients(partial(times, penalty), x.T @ weighed(lessons.y)) for penalty in penalties]
+        wanted = self.x.T @ on_every_row(weighed(lessons.y))
         own = lessons.members * lessons.weights[:, None]
         means, sums = np.split(on_every_row(np.hstack([lessons.averaging.T, own])).T @ self.x, 2)
         gram = self._gram(on_every_row(lessons.weights))
